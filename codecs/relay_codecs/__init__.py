@@ -1,0 +1,1 @@
+"""What is particular to each LLM provider: pure functions, with no I/O."""

@@ -1,0 +1,1 @@
+"""An asyncio-first cache for LLM and tool calls."""
