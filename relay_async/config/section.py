@@ -24,6 +24,8 @@ from relay_async.config.redaction import redact
 
 # Well short of where Redis's expiry times and Python's dates overflow.
 _MAX_SECONDS = 1000 * 365 * 24 * 3600
+# No valid field lies this deep. Cutting a document there makes a cycle an ordinary bad value.
+_MAX_DEPTH = 16
 
 Seconds = Annotated[float, Field(strict=True, gt=0, le=_MAX_SECONDS, allow_inf_nan=False)]
 Probability = Annotated[float, Field(strict=True, ge=0, le=1, allow_inf_nan=False)]
@@ -84,16 +86,18 @@ def is_backend(value: object) -> bool:
     return not isinstance(value, type) and isinstance(value, Backend)
 
 
-def to_document(value: object) -> Any:
+def to_document(value: object, depth: int = 0) -> Any:
     """A copy of `value` in plain dicts and lists. A user's own store is kept as it is."""
     if value is None or isinstance(value, str | int | float):
         return value
+    if depth > _MAX_DEPTH:
+        return None
     if isinstance(value, Section):
         return value.to_dict()
     if type(value) not in (dict, list) and is_backend(value):
         return value
     if isinstance(value, Mapping):
-        return {str(key): to_document(item) for key, item in value.items()}
+        return {str(key): to_document(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple | Set):
-        return [to_document(item) for item in value]
+        return [to_document(item, depth + 1) for item in value]
     return os.fspath(value) if isinstance(value, os.PathLike) else value
