@@ -19,6 +19,8 @@ def read_usage(fields: Json) -> Usage:
         prompt = max((total or 0) - completion, 0)
     else:
         prompt += count(fields, "toolUsePromptTokenCount", "tool_use_prompt_token_count") or 0
+    if total == prompt + thoughts:  # a last chunk withdraws an earlier count by leaving it out
+        completion = thoughts
     read = count(fields, "cachedContentTokenCount", "cached_content_token_count")
     return inclusive_usage(prompt, completion, total, read, None)
 
