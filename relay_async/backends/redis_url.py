@@ -88,6 +88,8 @@ def parse_redis_url(url: str) -> RedisURL:
     service, db = "", path.strip("/")
     if layout == "sentinel":
         service, _, db = db.partition("/")
+        if "@" in service:
+            raise _invalid(_FORM)
         if not service:
             raise _invalid("sentinels need a service name, as in redis+sentinel://host/service")
 
