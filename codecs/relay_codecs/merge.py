@@ -49,6 +49,9 @@ class Merge:
         old = target.get(field)
         if old is None or (old in _BLANKS and value not in _BLANKS):
             target[field] = value
+        elif isinstance(old, dict) and isinstance(value, dict):
+            for name, entry in value.items():
+                self.once(old, name, entry)
         elif value not in _BLANKS and not (isinstance(value, bool) and value is old):
             self.lossy = True
 

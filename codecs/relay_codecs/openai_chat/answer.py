@@ -1,7 +1,7 @@
 """Recognises and judges Chat answers."""
 
 from relay_codecs.codec import Flaw, Json
-from relay_codecs.shapes import expect, first_flaw, holds, judge, objects, reason_flaw
+from relay_codecs.shapes import first_flaw, holds, judge, objects, reason_flaw
 
 # OpenAI's reasons, then what compatible servers call the same endings.
 _USABLE_REASONS = frozenset(
@@ -51,8 +51,10 @@ def flaw(answer: Json) -> Flaw | None:
 def _choice_flaw(choice: Json) -> Flaw | None:
     if choice.get("error"):
         return Flaw.PROVIDER_ERROR
-    objects(expect(choice["message"], dict).get("tool_calls") or [])
-    return finish_flaw(choice.get("finish_reason"))
+    if found := finish_flaw(choice.get("finish_reason")):
+        return found
+    objects(choice["message"].get("tool_calls") or [])
+    return None
 
 
 def finish_flaw(reason: str | None) -> Flaw | None:

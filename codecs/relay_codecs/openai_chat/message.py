@@ -4,14 +4,12 @@ from typing import Any
 
 from relay_codecs.codec import Json
 from relay_codecs.merge import Merge, take_last, without
+from relay_codecs.openai_chat.tool_calls import CALL_TEXTS, ToolCalls, typed
 from relay_codecs.shapes import expect, objects
 
 REASONING_TEXTS = ("reasoning", "reasoning_content", "reasoning_text", "thinking")
 TEXTS = (*REASONING_TEXTS, "content", "refusal")
 """The message's fields that stream as text, in the order a model writes them."""
-
-CALL_TEXTS = {"function": "arguments", "custom": "input"}
-"""The field that streams, for each kind of tool call."""
 
 _NESTED_TEXTS = {
     "function_call": ("arguments",),
@@ -26,15 +24,13 @@ _PER_TOKEN = ("token_id", "channel")
 
 
 class Message:
-    __slots__ = ("_calls", "_calls_by_id", "_calls_by_index", "_fields", "_merge", "_texts")
+    __slots__ = ("_calls", "_fields", "_merge", "_texts")
 
     def __init__(self, merge: Merge) -> None:
         self._merge = merge
         self._fields: Json = {}
         self._texts: dict[str, list[str]] = {}
-        self._calls: list[tuple[int, Json]] = []
-        self._calls_by_index: dict[int, Json] = {}
-        self._calls_by_id: dict[str, Json] = {}
+        self._calls = ToolCalls()
 
     def add(self, delta: Json) -> None:
         for field, value in delta.items():
@@ -47,9 +43,9 @@ class Message:
 
     def build(self) -> Json:
         """The message, once the merge has joined its texts."""
-        if self._calls:
-            self._calls.sort(key=lambda entry: entry[0])
-            self._fields["tool_calls"] = [call for _, call in self._calls]
+        if calls := self._calls.in_order():
+            self._fields["tool_calls"] = calls
+            self._merge.lossy |= not self._calls.guesses_hold()
         audio = self._fields.get("audio")
         if isinstance(audio, dict) and "=" in (audio.get("data") or "").rstrip("="):
             self._merge.lossy = True  # padded pieces of base64 do not join into base64
@@ -84,35 +80,7 @@ class Message:
 
     def _add_calls(self, _: list[Any], fragments: list[Json]) -> None:
         for fragment in fragments:
-            index = fragment.pop("index", None)
-            call = self._call_continued(index, fragment)
-            if call is None:
-                call = {}
-                self._calls.append((len(self._calls) if index is None else index, call))
-            if index is not None:
-                self._calls_by_index[expect(index, int)] = call
-            if fragment.get("id"):
-                self._calls_by_id[fragment["id"]] = call
-            self._fold(call, fragment, ())
-
-    def _call_continued(self, index: int | None, fragment: Json) -> Json | None:
-        """Some servers omit `index`, and some give every parallel call index 0."""
-        call_id = fragment.get("id")
-        if index is not None:
-            call = self._calls_by_index.get(index)
-        elif call_id in self._calls_by_id:
-            call = self._calls_by_id[call_id]
-        else:
-            call = self._calls[-1][1] if self._calls else None
-        if call is None or not (_name(fragment) and _name(call)):
-            return call
-        if call_id and call.get("id"):
-            return call if call_id == call["id"] else None
-        if index is None:
-            return None
-        # With no ID to go by, a repeated name may open a second call or continue the first.
-        self._merge.lossy |= not call.get("id")
-        return call
+            self._fold(self._calls.find(fragment), fragment, ())
 
     def _add_details(self, details: list[Json], fragments: list[Json]) -> None:
         """OpenRouter streams each reasoning block in fragments, the signature last."""
@@ -140,10 +108,6 @@ _LIST_MERGES = {
 }
 
 
-def _name(call: Json) -> Any:
-    return (call.get("function") or call.get("custom") or {}).get("name")
-
-
 def _continues(detail: Json, fragment: Json) -> bool:
     if detail.get("signature") or "data" in detail or "data" in fragment:
         return False
@@ -161,9 +125,3 @@ def as_buffered(message: Json) -> Json:
     if message.get("tool_calls"):
         message["tool_calls"] = [typed(without(call, ("index",))) for call in message["tool_calls"]]
     return message
-
-
-def typed(call: Json) -> Json:
-    if not call.get("type") and call.get("function"):
-        call["type"] = "function"
-    return call

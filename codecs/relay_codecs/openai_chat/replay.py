@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from relay_codecs.codec import Json
 from relay_codecs.merge import without
 from relay_codecs.openai_chat.assemble import PER_TOKEN_FIELDS, as_aggregate, assemble
-from relay_codecs.openai_chat.message import CALL_TEXTS, TEXTS, typed
+from relay_codecs.openai_chat.message import TEXTS
+from relay_codecs.openai_chat.tool_calls import CALL_TEXTS, typed
 from relay_codecs.replaying import clone, round_trips, split
 from relay_codecs.sse import frame_unnamed
 
@@ -124,8 +125,8 @@ def _deltas(message: Json, piece: int | None) -> tuple[Json, list[Json]]:
 
 def _call_parts(call: Json, index: int, piece: int | None) -> Iterator[Json]:
     first = typed({**call, "index": index})
-    kind = first.get("type")
-    if piece is None or kind not in CALL_TEXTS or not first.get(kind):
+    kind = next((kind for kind in CALL_TEXTS if first.get(kind)), None) if piece else None
+    if kind is None:
         yield first
         return
     first[kind], *rest = _parts(first[kind], CALL_TEXTS[kind], piece)

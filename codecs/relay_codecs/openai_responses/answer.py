@@ -7,7 +7,7 @@ _SIGNED = frozenset({"encrypted_content", "fingerprint", "signature"})
 
 
 def owns_answer(answer: Json) -> bool:
-    if "object" in answer:
+    if answer.get("object"):
         return bool(answer["object"] == "response")
     return "status" in answer and isinstance(answer.get("output"), list)
 
