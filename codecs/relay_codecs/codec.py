@@ -67,10 +67,19 @@ class Codec:
     """Found in the URL path of this surface's calls."""
     marker_field: str
     """The top-level field that every request has."""
-    inspect: Callable[[Json], Inspection]
-    """Reads a request for its key and eligibility. Raises `ForeignShape` if it is not ours."""
+    required_fields: frozenset[str] = frozenset()
+    """Other fields without which the provider refuses a request."""
+    inspect: Callable[[Json, bool], Inspection]
+    """Reads a request for its key and eligibility.
+
+    Unless told that the request is surely this surface's, it may raise `ForeignShape`.
+    """
+    version_headers: tuple[str, ...] = ()
+    """Headers that change the answer."""
     streaming_path: tuple[str, str] | None = None
     """The streaming and the buffered method, where the URL chooses between them."""
+    streams_array: bool = False
+    """Whether a stream is one JSON array, unless the URL asks for events."""
     asks_usage: Callable[[Json], bool] = lambda request: True
     """Whether a stream for this request is sure to report usage."""
     echoed_fields: tuple[str, ...] = ()
@@ -85,6 +94,8 @@ class Codec:
     """Whether a chunk can only be from this surface."""
     flaw: Callable[[Json], Flaw | None]
     """Judges an answer; `None` means complete."""
+    choices_field: str | None = None
+    """The list that holds an answer's alternatives, where a request can ask for several."""
     is_signed: Callable[[Json], bool]
     """Whether an answer or chunk carries signed or encrypted reasoning."""
 
@@ -93,10 +104,11 @@ class Codec:
     ending: Callable[[Json], Ending | None]
     assemble: Callable[[Sequence[Json]], Json]
     """Builds a flawless aggregate, or raises `Unusable` or `Lossy`. May consume the chunks."""
-    replay: Callable[[Json, bool, int | None], list[Json]]
+    replay: Callable[[Json, bool | None, int | None], list[Json]]
     """Takes an answer, whether to report usage, and the longest text delta (`None`: any).
 
-    The chunks may share objects with the answer, but never with each other.
+    Usage `None` reports it the way of a server that does so unasked. The chunks may share
+    objects with the answer, but never with each other.
     """
     replays_exactly: Callable[[Json], bool]
     """Whether assembling the replay of this answer gives back all that it says."""

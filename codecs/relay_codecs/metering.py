@@ -1,5 +1,6 @@
 """Finds the usage and the model in an answer or a stream of any surface."""
 
+from collections.abc import Iterable
 from typing import Any, Self
 
 from relay_codecs.codec import Codec, Json
@@ -33,6 +34,13 @@ class Meter:
         except Exception:  # not an answer, so it reports nothing
             return meter
         meter.feed(answer)
+        return meter
+
+    @classmethod
+    def of_chunks(cls, chunks: Iterable[Any]) -> Self:
+        meter = cls()
+        for chunk in chunks:
+            meter.feed(chunk)
         return meter
 
     def feed(self, chunk: Any) -> None:

@@ -11,6 +11,9 @@ import orjson
 
 from relay_codecs.codec import Json
 
+DONE = b"[DONE]"
+"""The data of the event that ends an OpenAI-style stream. Some servers add it to any stream."""
+
 _SKIPPED_FIELDS = (b"", b"id", b"retry")  # a comment is a field with no name
 
 

@@ -13,7 +13,7 @@ _ENDING_FIELDS = ("stop_reason", "stop_sequence", "stop_details", "container")
 _TOOL_USES = ("tool_use", "server_tool_use", "mcp_tool_use")
 
 
-def replay(answer: Json, usage: bool, piece: int | None) -> list[Json]:
+def replay(answer: Json, usage: bool | None, piece: int | None) -> list[Json]:
     started = {"type": "message", "role": "assistant", **answer, "content": []}
     ending = {}
     for field in _ENDING_FIELDS:

@@ -10,7 +10,7 @@ from relay_codecs.sse import frame_unnamed
 frame = frame_unnamed
 
 
-def replay(answer: Json, usage: bool, piece: int | None) -> list[Json]:
+def replay(answer: Json, usage: bool | None, piece: int | None) -> list[Json]:
     """An answer is a valid chunk. In pieces, all but the parts waits for the last one."""
     if piece is None:
         return [answer]

@@ -15,7 +15,7 @@ from relay_codecs.sse import frame_named
 frame = frame_named
 
 
-def replay(answer: Json, usage: bool, piece: int | None) -> list[Json]:
+def replay(answer: Json, usage: bool | None, piece: int | None) -> list[Json]:
     started = {**answer, "status": "in_progress", "output": []}
     for field in ("usage", "completed_at", "output_text"):
         if field in started:
