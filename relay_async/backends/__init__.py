@@ -1,0 +1,1 @@
+"""The stores, and the protocol that they meet."""
