@@ -15,3 +15,24 @@ class CacheMiss(RelayError):
 
 class CallRefused(RelayError):
     """A guardrail refused the call."""
+
+
+class UnreadableEntry(StoreError):
+    """The store works, but one value in it is damaged, foreign or from a later version."""
+
+
+class WrongEventLoop(RelayError, RuntimeError):
+    """The runtime is running on another event loop."""
+
+
+class UpstreamError(RelayError):
+    """What `call_next` raises in an execution intercept when an HTTP answer is not a success.
+
+    If the intercept lets it pass, the client gets that answer unchanged.
+    """
+
+    def __init__(self, status: int, headers: list[tuple[str, str]], body: bytes) -> None:
+        super().__init__(f"The upstream answered {status}")
+        self.status = status
+        self.headers = headers
+        self.body = body

@@ -7,6 +7,7 @@ of token once, and keep those rates.
 
 from __future__ import annotations
 
+import asyncio
 import atexit
 import logging
 import os
@@ -168,6 +169,7 @@ class _Loader:
     def __init__(self) -> None:
         self.loading = threading.RLock()
         self.started = False
+        self.thread: threading.Thread | None = None
         self.loaded: _PriceList | None = None
         self._current_snapshot: Callable[[], DataSnapshot]
 
@@ -214,6 +216,7 @@ def preload() -> None:
     if not _loader.started:
         _loader.started = True
         thread = threading.Thread(target=_loader.load_quietly, name="relay-prices", daemon=True)
+        _loader.thread = thread
         try:
             thread.start()
         except RuntimeError:  # no thread to be had; the first price call loads them
@@ -223,6 +226,13 @@ def preload() -> None:
 def is_loaded() -> bool:
     """Whether a price call would return without waiting for the library to load."""
     return _loader.loaded is not None
+
+
+async def loaded() -> None:
+    """Waits for that. It polls, because executors take no work while the interpreter exits."""
+    preload()
+    while not is_loaded() and _loader.thread is not None and _loader.thread.is_alive():
+        await asyncio.sleep(0.005)
 
 
 # A child forked in mid-import would inherit half-built modules, locked by a thread that it does not

@@ -8,22 +8,12 @@ from typing import Annotated, Any, Self, cast
 from pydantic import Field, PlainValidator, StrictStr
 from pydantic_core import PydanticCustomError
 
+from relay_async.backends.redis_url import parse_redis_url
 from relay_async.config.checking import check
 from relay_async.config.diagnostics import Diagnostic, enforce, error, quote, suggest
 from relay_async.config.section import ByteCount, Section, to_document
 
-_REDIS_SCHEMES = (
-    "redis",
-    "rediss",
-    "unix",
-    "redis+cluster",
-    "rediss+cluster",
-    "redis+sentinel",
-    "rediss+sentinel",
-)
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
-_HOST = r"(\[[^\]/@]+\]|[^\s:,/?#@]*)(:[0-9]{1,5})?"
-_AFTER_SCHEME = re.compile(rf"([^/?#]*@)?{_HOST}(,{_HOST})*(/[^?#@]*)?(\?[^#]*)?")
 
 
 def _bad_url(message: str) -> PydanticCustomError:
@@ -37,12 +27,10 @@ def _redis_url(url: object) -> str:
     if unset := [name for name in _VARIABLE.findall(url) if name not in os.environ]:
         raise _bad_url(f"names an environment variable that is not set: {', '.join(unset)}")
     url = _VARIABLE.sub(lambda match: os.environ[match[1]], url).strip()
-    scheme, separator, rest = url.partition("://")
-    if not separator or scheme not in _REDIS_SCHEMES:
-        raise _bad_url(f"must start with one of: {'://, '.join(_REDIS_SCHEMES)}://")
-    # A URL parser would take part of such a password for the port, and quote it in its error.
-    if scheme != "unix" and not _AFTER_SCHEME.fullmatch(rest):
-        raise _bad_url("has a bad host or port; in a password, write / ? # as %2F %3F %23")
+    try:
+        parse_redis_url(url)
+    except ValueError as problem:
+        raise _bad_url(str(problem)) from None
     return url
 
 

@@ -1,0 +1,1 @@
+"""Recorded LLM calls for pytest."""

@@ -1,0 +1,55 @@
+"""The examples in the README and the docs run as printed."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from relay_async.config import read_plugins
+from tests.resources import ROOT
+from tests.upstream import Upstream
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+
+
+def pages_with(language):
+    return [pytest.param(page, id=page.name) for page in PAGES if blocks(page, language)]
+
+
+@pytest.mark.parametrize("page", pages_with("python"))
+def test_python_examples_run(page, tmp_path, sdk_environment):
+    script = tmp_path / "example.py"
+    script.write_text("\n\n".join(blocks(page, "python")), "utf-8")
+    done = subprocess.run(
+        [sys.executable, script], cwd=tmp_path, capture_output=True, text=True, timeout=120
+    )
+    assert done.returncode == 0, done.stderr
+    assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("page", pages_with("toml"))
+def test_toml_examples_are_valid(page, tmp_path, monkeypatch):
+    monkeypatch.setenv("REDIS_PASSWORD", "secret")
+    for block in blocks(page, "toml"):
+        (tmp_path / "plugins.toml").write_text(block, "utf-8")
+        assert not read_plugins(path=tmp_path / "plugins.toml").diagnostics
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.fixture
+def sdk_environment(monkeypatch):
+    """Points the official SDKs at a loopback stand-in."""
+    with Upstream() as upstream:
+        for name, value in upstream.environment().items():
+            monkeypatch.setenv(name, value)
+        yield
