@@ -58,15 +58,18 @@ class BlockingRuntime(RuntimeBase):
         if self._core.engine is not None:
             self._core.engine.reads_ahead = False  # The read would be on the reader's own thread.
         self._portal: Portal | None = None
+        self._is_shut_down = False
         self._lock = threading.Lock()
         _RUNTIMES.add(self)
 
     def register(self) -> None:
+        self._is_shut_down = False
         self._wait(self._core.lifecycle.start)
 
     def shutdown(self) -> None:
         self._wait(self._core.lifecycle.stop)
         with self._lock:
+            self._is_shut_down = True
             _STARTED.discard(self)
             if self._portal is None:
                 return
@@ -141,6 +144,8 @@ class BlockingRuntime(RuntimeBase):
         return wrap_sync(client, self.transport)
 
     def _handle(self, route: Route, call: Call, request: Any) -> Any:
+        if iscoroutinefunction(call.run):
+            raise TypeError("An async function needs an AdaptiveRuntime")
         caller = self._caller()
         call.run = partial(caller.run, call.run)
 
@@ -148,18 +153,20 @@ class BlockingRuntime(RuntimeBase):
             await self._core.lifecycle.ensure()
             return await route.handle(call, request)
 
-        return caller.wait(work)
+        return caller.finish(work)
 
     def _wait(self, work: Callable[[], Awaitable[T]]) -> T:
-        return self._caller().wait(work)
+        return self._caller().finish(work)
 
     def _caller(self) -> Caller:
         with self._lock:
+            if self._is_shut_down:
+                return Caller(Portal())  # The call runs live, and its thread ends with it.
             if self._portal is None:
                 self._portal = Portal()
                 _STARTED.add(self)
                 if parent_process() is not None:  # Such a child may exit without `atexit`.
-                    util.Finalize(None, _shut_down_all, exitpriority=0)
+                    util.Finalize(None, _stop_all, exitpriority=0)
             return Caller(self._portal)
 
     def _start_afresh(self) -> None:
@@ -172,9 +179,10 @@ class BlockingRuntime(RuntimeBase):
             self._core.engine.reopen_backend()
 
 
-def _shut_down_all() -> None:
+def _stop_all() -> None:
+    """Keeps the threads: a later exit handler may make a call, when no thread can be started."""
     for runtime in list(_STARTED):
-        runtime.shutdown()
+        runtime._wait(runtime._core.lifecycle.stop)
 
 
 def _after_fork() -> None:
@@ -183,6 +191,6 @@ def _after_fork() -> None:
         runtime._start_afresh()
 
 
-atexit.register(_shut_down_all)
+atexit.register(_stop_all)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)

@@ -8,11 +8,11 @@ from relay_async import live, prompt_cache
 from relay_async.cache.engine import Engine
 from relay_async.cache.explain import Explanation
 from relay_async.cache.key import parse_key
-from relay_async.cache.plan import Bypass
+from relay_async.cache.plan import Bypass, Plan
 from relay_async.cache.planner import Planner
 from relay_async.cache.stages import cache_call, cache_stream
 from relay_async.cache.tools import ToolPlanner
-from relay_async.call import Call, current_options
+from relay_async.call import current_options
 from relay_async.config import AdaptiveConfig, load_adaptive
 from relay_async.lifecycle import Lifecycle
 from relay_async.marks import Marks, Subscriber
@@ -110,28 +110,31 @@ class Core:
         await self.lifecycle.ensure()
         if self.engine is None or not self.engine.is_open:
             return False
-        if key is not None:
-            return await self.engine.invalidate(parse_key(key))
-        assert provider is not None and request is not None
-        plan = await self._plan(provider, request)
-        return not isinstance(plan, Bypass) and await self.engine.invalidate(plan)
+        if provider is None or request is None:
+            return await self.engine.invalidate(parse_key(key or ""))
+        plans = [plan for plan in await self._plans(provider, request) if isinstance(plan, Plan)]
+        return any([await self.engine.invalidate(plan) for plan in plans])
 
     async def explain(self, provider: str, request: LLMRequest) -> Explanation:
         await self.lifecycle.ensure()
         if self.engine is None:
             return Explanation.of_bypass(Reason.NOT_CONFIGURED)
-        return await self.engine.explain(await self._plan(provider, request), current_options())
+        if not self.engine.is_open:
+            return Explanation.of_bypass(Reason.SHUT_DOWN)
+        return await self.engine.explain(await self._plans(provider, request), current_options())
 
-    async def _plan(self, provider: str, request: LLMRequest) -> Any:
-        """The plan of a call that is not made, keyed as it would be after request intercepts."""
-        assert self.planner is not None
+    async def _plans(self, provider: str, request: LLMRequest) -> list[Plan | Bypass]:
+        from relay_async.candidates import candidate_plans
+
+        assert self.engine is not None and self.planner is not None
         request = await self.middleware.rewrite("llm", provider, request)
-        call = Call(provider, _never_called, current_options())
-        return self.planner.plan(call, request, None)
-
-
-def _never_called(request: Any) -> Any:
-    raise AssertionError("Planning makes no call")
+        return candidate_plans(
+            self.planner,
+            self.engine.config,
+            provider,
+            request,
+            has_clients="exchange" in vars(self),
+        )
 
 
 class RuntimeBase:

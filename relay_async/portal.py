@@ -7,6 +7,7 @@ function, it hands that back as a job, so the provider call stays on the caller'
 import asyncio
 import selectors
 import socket
+import sys
 import threading
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
@@ -20,6 +21,7 @@ from relay_async.errors import RelayError
 T = TypeVar("T")
 
 _END = object()
+_INTERRUPTED = "The thread that was making this call was interrupted"
 
 
 class _Loop(asyncio.SelectorEventLoop):
@@ -68,48 +70,78 @@ class Caller:
     """The sync side of one call, over all the steps of its stream."""
 
     def __init__(self, portal: Portal) -> None:
-        self._portal = portal
+        self._portal: Portal | None = portal
+        self._loop, self._thread = portal.loop, portal.thread
         self._context = copy_context()
         self._job_context: Context | None = None
         self._one_job_at_a_time = threading.Lock()
+        self._was_interrupted = False
         self._inbox: _Inbox | None = None  # Only the loop's thread touches this and `_task`.
         self._task: asyncio.Task[None] | None = None
 
+    def release(self) -> None:
+        """Lets the loop stop, even if a traceback holds on to this object."""
+        self._portal = None
+
+    def finish(self, work: Callable[[], Awaitable[T]]) -> T:
+        """`wait`, for a call's last step."""
+        try:
+            return self.wait(work)
+        finally:
+            self.release()
+
     def wait(self, work: Callable[[], Awaitable[T]]) -> T:
         """Runs `work()` on the loop, and runs its jobs here until it is done."""
-        if threading.current_thread() is self._portal.thread:
+        if threading.current_thread() is self._thread:
             raise RelayError("A subscriber or an intercept cannot call its own BlockingRuntime")
+        if self._is_stranded():
+            raise RelayError("This call cannot go on after a fork, or while Python exits")
         inbox: _Inbox = SimpleQueue()
-        loop = self._portal.loop
-        loop.call_soon_threadsafe(self._start, work, inbox)
         try:
+            self._loop.call_soon_threadsafe(self._start, work, inbox)
             while not isinstance(message := inbox.get(), _Outcome):
                 message()
         except BaseException:
-            loop.call_soon_threadsafe(self._walk_away, inbox)
+            self._loop.call_soon_threadsafe(self._walk_away, inbox)
             raise
         result: T = message.unwrap()
         return result
 
+    def close(self, work: Callable[[], Awaitable[None]]) -> None:
+        """`finish`, for the garbage collector too, which runs on any thread and at any time."""
+        if threading.current_thread() is self._thread:
+            self._loop.call_soon(self._start, work, None)
+            self.release()
+        elif not self._is_stranded():
+            self.finish(work)
+
     async def run(self, function: Callable[..., T], *args: Any) -> T:
         """From the loop: runs a function on the caller's thread or, if it has left, another."""
-        loop = self._portal.loop
-        done: asyncio.Future[_Outcome] = loop.create_future()
+        if self._was_interrupted:  # An intercept must not retry after Ctrl-C.
+            raise RelayError(_INTERRUPTED)
+        done: asyncio.Future[_Outcome] = self._loop.create_future()
         context = self._job_context = self._job_context or copy_context()
 
         def job() -> None:
-            with self._one_job_at_a_time:
-                try:
-                    outcome = _Outcome(context.run(function, *args))
-                except BaseException as error:
-                    outcome = _Outcome(error=error)
-            with suppress(RuntimeError):  # The loop has closed.
-                loop.call_soon_threadsafe(_resolve, done, outcome)
+            outcome = _Outcome(error=RelayError(_INTERRUPTED))
+            try:
+                with self._one_job_at_a_time:
+                    if not done.cancelled():
+                        outcome = _Outcome(context.run(function, *args))
+            except Exception as error:
+                outcome = _Outcome(error=error)
+            except BaseException:
+                # Ctrl-C is for this thread alone. It would stop the loop, or reach the followers.
+                self._was_interrupted = True
+                raise
+            finally:
+                with suppress(RuntimeError):  # The loop has closed.
+                    self._loop.call_soon_threadsafe(_resolve, done, outcome)
 
         if self._inbox is not None:
             self._inbox.put(job)
         else:
-            loop.run_in_executor(None, job)
+            _run_elsewhere(job)
         result: T = (await done).unwrap()
         return result
 
@@ -123,7 +155,10 @@ class Caller:
             if items.gi_frame is not None:
                 await self.run(items.close)
 
-    def _start(self, work: Callable[[], Awaitable[Any]], inbox: _Inbox) -> None:
+    def _is_stranded(self) -> bool:
+        return sys.is_finalizing() or not self._thread.is_alive()
+
+    def _start(self, work: Callable[[], Awaitable[Any]], inbox: _Inbox | None) -> None:
         async def report() -> None:
             try:
                 outcome = _Outcome(await work())
@@ -131,10 +166,11 @@ class Caller:
                 outcome = _Outcome(error=error)
             if self._inbox is inbox:
                 self._inbox = self._task = None
-            inbox.put(outcome)
+            if inbox is not None:
+                inbox.put(outcome)
 
         self._inbox = inbox
-        self._task = self._portal.loop.create_task(report(), context=self._context)
+        self._task = self._loop.create_task(report(), context=self._context)
 
     def _walk_away(self, inbox: _Inbox) -> None:
         """The caller was interrupted. Others may still want the jobs that it was given."""
@@ -143,7 +179,12 @@ class Caller:
             self._task.cancel()
         with suppress(Empty):
             while not isinstance(message := inbox.get_nowait(), _Outcome):
-                self._portal.loop.run_in_executor(None, message)
+                _run_elsewhere(message)
+
+
+def _run_elsewhere(job: Callable[[], None]) -> None:
+    """Not in a pool, where a few stalled providers would hold up other calls, and the exit."""
+    threading.Thread(target=job, name="relay-async-job", daemon=True).start()
 
 
 def _resolve(future: asyncio.Future[_Outcome], outcome: _Outcome) -> None:
@@ -162,28 +203,43 @@ def _closing_after(open_stream: Callable[..., Any], args: tuple[Any, ...]) -> An
 
 
 class BlockingIterator(Generic[T]):
-    """An async stream on the portal, read from sync code."""
+    """An async stream on the portal, read from sync code. Any thread may close it."""
 
     def __init__(self, caller: Caller, items: Any) -> None:
-        self._caller: Caller | None = caller
+        self._caller = caller
         self._items = items
+        self._is_closed = False
+        self._is_over = False
+        self._reading = threading.Lock()
 
     def __iter__(self) -> Iterator[T]:
         return self
 
     def __next__(self) -> T:
-        if self._caller is not None:
+        with self._reading:
+            if self._is_over:
+                raise StopIteration
             try:
                 item: T = self._caller.wait(self._items.__anext__)
-                return item
-            except StopAsyncIteration:
-                self._caller = None
-            except BaseException:
-                self._caller = None
+            except BaseException as error:
+                self._is_over = True
+                self._caller.release()
+                if isinstance(error, StopAsyncIteration):
+                    raise StopIteration from None
                 raise
-        raise StopIteration
+        if self._is_closed:
+            self.close()
+            raise self._closed_error()
+        return item
 
     def close(self) -> None:
-        if (caller := self._caller) is not None:
-            self._caller = None
-            caller.wait(self._items.aclose)
+        """If another thread is in mid-read, that thread closes the stream when its read ends."""
+        self._is_closed = True
+        if self._reading.acquire(blocking=False):
+            was_over, self._is_over = self._is_over, True
+            self._reading.release()
+            if not was_over:
+                self._caller.close(self._items.aclose)
+
+    def _closed_error(self) -> Exception:
+        return RelayError("The stream was closed while it was being read")

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import sys
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from random import random
@@ -200,18 +200,22 @@ class Engine:
                 raise
             return False
 
-    async def explain(self, plan: Plan | Bypass, options: Options) -> Explanation:
-        if isinstance(plan, Bypass):
-            return Explanation.of_bypass(plan.reason)
-        if options.refresh and self.mode != "replay":
-            return Explanation.of_bypass(Reason.REFRESH)
-        if plan.sequenced:
-            self._number(plan, self._samples.upcoming(plan.key))
-        found = await self._read(plan, options)
-        if isinstance(found, Hit):
-            age_seconds = max(0.0, time() - found.entry.created)
-            return Explanation("hit", key=KEY_PREFIX + plan.key, age_seconds=age_seconds)
-        return await self._explain(plan, found)
+    async def explain(self, plans: Sequence[Plan | Bypass], options: Options) -> Explanation:
+        """A hit under any of a request's plans, or else what happens to the first."""
+        misses = []
+        for plan in plans:
+            if isinstance(plan, Bypass):
+                return Explanation.of_bypass(plan.reason)
+            if options.refresh and self.mode != "replay":
+                return Explanation.of_bypass(Reason.REFRESH)
+            if plan.sequenced:
+                self._number(plan, self._samples.upcoming(plan.key))
+            found = await self._read(plan, options)
+            if isinstance(found, Hit):
+                age_seconds = max(0.0, time() - found.entry.created)
+                return Explanation("hit", key=KEY_PREFIX + plan.key, age_seconds=age_seconds)
+            misses.append((plan, found))
+        return await self._explain(*misses[0])
 
     def _bypass(self, bypass: Bypass, options: Options) -> Bypass:
         must_replay = self.mode == "replay" and bypass.reason != Reason.UNCACHEABLE

@@ -1,14 +1,22 @@
 """httpx2 transports. They only convert requests and responses; the exchange does the rest."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from typing import Any
 
 import httpx2
 
+from relay_async.http.conventions import PARTITION_HEADER
 from relay_async.http.exchange import Exchange
 from relay_async.http.messages import BODY_HEADERS, Head, HttpRequest, Items
 from relay_async.portal import BlockingIterator, Caller
+
+# Request extensions, for a client that was wrapped more than once.
+_PASSED = "relay_async.exchanges"
+_PARTITION = "relay_async.partition"
+
+_CLOSED = "The response was closed while it was being read"
 
 
 class AsyncCacheTransport(httpx2.AsyncBaseTransport):
@@ -18,9 +26,9 @@ class AsyncCacheTransport(httpx2.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         url = str(request.url)
-        if not self._exchange.handles(request.method, url):
+        if not _is_for(self._exchange, request, url):
             return await self._inner.handle_async_request(request)
-        trip = _Trip(request, url, await request.aread())
+        trip = _Trip(self._exchange, request, url, await request.aread())
         head, items = await self._exchange.respond(trip.incoming, partial(self._send, trip))
         return trip.response(head, _AsyncBody(items) if items else None)
 
@@ -50,11 +58,16 @@ class CacheTransport(httpx2.BaseTransport):
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
         url = str(request.url)
-        if not self._exchange.handles(request.method, url):
+        if not _is_for(self._exchange, request, url):
             return self._inner.handle_request(request)
-        trip, caller = _Trip(request, url, request.read()), self._new_caller()
+        trip, caller = _Trip(self._exchange, request, url, request.read()), self._new_caller()
         send = partial(caller.iterate, self._send, trip)
-        head, items = caller.wait(partial(self._exchange.respond, trip.incoming, send))
+        items = None
+        try:
+            head, items = caller.wait(partial(self._exchange.respond, trip.incoming, send))
+        finally:
+            if items is None:
+                caller.release()
         return trip.response(head, _Body(caller, items) if items else None)
 
     def close(self) -> None:
@@ -69,17 +82,26 @@ class CacheTransport(httpx2.BaseTransport):
             response.close()
 
 
+def _is_for(exchange: Exchange, request: httpx2.Request, url: str) -> bool:
+    return exchange.handles(request.method, url) and exchange not in request.extensions.get(
+        _PASSED, ()
+    )
+
+
 class _Trip:
     """One request's conversions between httpx2's objects and the exchange's."""
 
-    def __init__(self, request: httpx2.Request, url: str, body: bytes) -> None:
+    def __init__(self, exchange: Exchange, request: httpx2.Request, url: str, body: bytes) -> None:
+        self._exchange = exchange
         self._request = request
         self._url = url
         self._extensions: dict[str, Any] = {}
         timeout = request.extensions.get("timeout", {}).get("read")
-        self.incoming = HttpRequest(
-            request.method, url, dict(request.headers.items()), body, timeout
-        )
+        headers = _headers_of(request)
+        if _PARTITION in request.extensions:
+            headers[PARTITION_HEADER] = request.extensions[_PARTITION]
+        self._partition = headers.get(PARTITION_HEADER)
+        self.incoming = HttpRequest(request.method, url, headers, body, timeout)
 
     def outgoing(self, request: HttpRequest) -> httpx2.Request:
         original = self._request
@@ -89,13 +111,21 @@ class _Trip:
             "transfer-encoding",
             *(["host"] if request.url != self._url else []),
         }
-        headers = {name: value for name, value in request.headers.items() if name not in stale}
+        headers = [
+            (name.encode(), value.encode(errors="surrogateescape"))
+            for name, value in request.headers.items()
+            if name not in stale
+        ]
+        extensions = {**original.extensions}
+        extensions[_PASSED] = (*extensions.get(_PASSED, ()), self._exchange)
+        if self._partition is not None:
+            extensions[_PARTITION] = self._partition
         return httpx2.Request(
             request.method,
-            request.url,
-            headers=httpx2.Headers(headers, encoding=original.headers.encoding),
+            original.url if request.url == self._url else request.url,
+            headers=headers,
             content=request.body,
-            extensions=original.extensions,
+            extensions=extensions,
         )
 
     def head(self, response: httpx2.Response) -> Head:
@@ -121,17 +151,45 @@ class _Trip:
         )
 
 
+def _headers_of(request: httpx2.Request) -> dict[str, str]:
+    """Several times faster than `dict(request.headers)`, which first works out an encoding."""
+    raw = request.headers.raw
+    headers = {
+        name.decode().lower(): value.decode("utf-8", "surrogateescape") for name, value in raw
+    }
+    return headers if len(headers) == len(raw) else dict(request.headers.items())
+
+
 class _AsyncBody(httpx2.AsyncByteStream):
+    """Another task may close it in mid-read, which a generator does not allow."""
+
     def __init__(self, items: Items) -> None:
         self._items = items
+        self._reader: asyncio.Task[Any] | None = None
+        self._was_cut = False
 
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        async for data in self._items:
-            yield data
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self
+
+    async def __anext__(self) -> bytes:
+        reader = self._reader = asyncio.current_task()
+        try:
+            data: bytes = await anext(self._items)
+            return data
+        except asyncio.CancelledError:
+            if self._was_cut and reader is not None and not reader.uncancel():
+                raise httpx2.ReadError(_CLOSED) from None
+            raise
+        finally:
+            self._reader = None
 
     async def aclose(self) -> None:
-        await self._items.aclose()
+        if self._reader is None:
+            await self._items.aclose()
+        elif not self._was_cut:
+            self._was_cut = self._reader.cancel()
 
 
 class _Body(BlockingIterator[bytes], httpx2.SyncByteStream):
-    pass
+    def _closed_error(self) -> Exception:
+        return httpx2.ReadError(_CLOSED)
