@@ -1,0 +1,1 @@
+"""Benchmarks (`python -m benchmarks`) and a soak (`python -m benchmarks.soak`)."""
