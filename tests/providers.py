@@ -16,6 +16,8 @@ PATHS = {
     GEMINI: "/v1/models/gemini-2.5-flash:generateContent",
 }
 CHAT_USAGE = {"prompt_tokens": 1000, "completion_tokens": 200, "total_tokens": 1200}
+# Taken now, so that a test which breaks a codec does not break the provider too.
+_REPLAYS = {surface: codec.replay for surface, codec in samples.CODECS.items()}
 
 
 def config(**fields):
@@ -80,9 +82,7 @@ def answer_with(surface, text):
 
 def chunks_with(surface, text, *, usage=False):
     """A stream of that answer, three characters at a time."""
-    return copy.deepcopy(
-        samples.CODECS[surface].replay(answer_with(surface, text), usage or surface != CHAT, 3)
-    )
+    return copy.deepcopy(_REPLAYS[surface](answer_with(surface, text), usage or surface != CHAT, 3))
 
 
 def text_of(surface, result):

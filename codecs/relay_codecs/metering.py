@@ -55,8 +55,12 @@ class Meter:
 
     @property
     def usage(self) -> Usage | None:
-        if not self._fields:
+        try:
+            return self._read_usage() if self._fields else None
+        except Exception:  # as in `feed`
             return None
+
+    def _read_usage(self) -> Usage | None:
         if self.codec is not None:
             usage = self.codec.read_usage(self._fields)
             if usage.total_tokens:

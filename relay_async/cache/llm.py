@@ -63,7 +63,12 @@ class LLMPlan(Plan):
         codec = self.reading.codec
         if not self.streams or codec is None:
             return None
-        return codec.asks_usage(self.reading.noise), self._ids_digest(), self._echo_digest(codec)
+        try:
+            asks_usage = codec.asks_usage(self.reading.noise)
+            return asks_usage, self._ids_digest(), self._echo_digest(codec)
+        except Exception as error:
+            log_fault("A codec", error)
+            return object()
 
     def recorder(self) -> ChunkRecorder:
         return ChunkRecorder(self.reading.codec, keeps_failures=self.is_recording)
