@@ -1,0 +1,4 @@
+from relay_async.cli import main
+
+if __name__ == "__main__":
+    main()
