@@ -29,7 +29,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _RUNTIMES: "weakref.WeakSet[BlockingRuntime]" = weakref.WeakSet()
-_STARTED: "set[BlockingRuntime]" = set()  # Held strongly, so that pending writes get out.
+_STARTED: "dict[BlockingRuntime, Portal]" = {}  # Held strongly, so that pending writes get out.
 
 
 class BlockingStream(BlockingIterator[dict[str, Any]]):
@@ -57,7 +57,7 @@ class BlockingRuntime(RuntimeBase):
         super().__init__(config)
         if self._core.engine is not None:
             self._core.engine.reads_ahead = False  # The read would be on the reader's own thread.
-        self._portal: Portal | None = None
+        self._portal: weakref.ref[Portal] | None = None
         self._is_shut_down = False
         self._lock = threading.Lock()
         _RUNTIMES.add(self)
@@ -70,11 +70,10 @@ class BlockingRuntime(RuntimeBase):
         self._wait(self._core.lifecycle.stop)
         with self._lock:
             self._is_shut_down = True
-            _STARTED.discard(self)
-            if self._portal is None:
+            if (portal := _STARTED.pop(self, None)) is None:
                 return
-            thread, finalizer = self._portal.thread, self._portal.finalizer
-            self._portal = None
+        thread, finalizer = portal.thread, portal.finalizer
+        del portal
         if not finalizer.alive:  # Otherwise a call is still under way, and the thread outlasts it.
             thread.join(1.0)
 
@@ -159,21 +158,25 @@ class BlockingRuntime(RuntimeBase):
         return self._caller().finish(work)
 
     def _caller(self) -> Caller:
+        return Caller(_STARTED.get(self) or self._open_portal())
+
+    def _open_portal(self) -> Portal:
+        """A call under way keeps the last one open, and the engine must never be on two loops."""
         with self._lock:
-            if self._is_shut_down:
-                return Caller(Portal())  # The call runs live, and its thread ends with it.
-            if self._portal is None:
-                self._portal = Portal()
-                _STARTED.add(self)
+            if (portal := self._portal() if self._portal else None) is None:
+                portal = Portal()
+                self._portal = weakref.ref(portal)
+            if not self._is_shut_down:  # Otherwise the call runs live, and the thread ends with it.
+                _STARTED[self] = portal
                 if parent_process() is not None:  # Such a child may exit without `atexit`.
                     util.Finalize(None, _stop_all, exitpriority=0)
-            return Caller(self._portal)
+            return portal
 
     def _start_afresh(self) -> None:
         self._lock = threading.Lock()
-        if self._portal is not None:
-            self._portal.finalizer.detach()
-            self._portal = None
+        if self._portal and (portal := self._portal()):
+            portal.finalizer.detach()  # It would wake the parent's loop.
+        self._portal = None
         self._core.lifecycle.forget_loop()
         if self._core.engine is not None:
             self._core.engine.reopen_backend()
@@ -186,9 +189,9 @@ def _stop_all() -> None:
 
 
 def _after_fork() -> None:
-    _STARTED.clear()
     for runtime in _RUNTIMES:
         runtime._start_afresh()
+    _STARTED.clear()
 
 
 atexit.register(_stop_all)

@@ -110,16 +110,21 @@ class _StreamBridge:
                     yield chunk
                 return
             self._headers, self._lacks_end_marker = head.headers, True
-            parser = SSEParser()
+            parser, since_last_event = SSEParser(), bytearray()
             data: bytes | None = head.body or b""
             while True:
-                for event in parser.close() if data is None else parser.feed(data):
+                events = parser.close() if data is None else parser.feed(data)
+                if events:
+                    since_last_event.clear()
+                since_last_event += data or b""
+                for event in events:
                     if event.data.rstrip() == DONE:
                         self._lacks_end_marker = False
                     elif event.data.strip():
                         yield _parsed(head, event.data)
-                if parser.stray:
-                    raise UpstreamError(head.status, head.headers, data or b"")
+                if parser.stray:  # Such as an error in plain JSON, under status 200.
+                    body = await whole_body(Head(200, [], bytes(since_last_event)), items)
+                    raise UpstreamError(head.status, head.headers, body)
                 if data is None:
                     return
                 data = await anext(items, None)

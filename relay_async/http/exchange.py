@@ -52,22 +52,26 @@ class Exchange:
     async def respond(self, request: HttpRequest, send: Send) -> tuple[Head, Items | None]:
         """The head, and the bytes that follow unless it has the body. The caller closes them.
 
-        Whatever `send` raises comes through unchanged.
+        Whatever `send` raises comes through unchanged, and so does the `CacheMiss` that
+        `options(only_if_cached=True)` promises.
         """
         await self._core.lifecycle.ensure()
         options = take_options(request.headers, current_options())
-        call = Call(endpoint_of(request.url).provider, send, options, request)
         is_llm_call = _is_llm_call(request.method, request.url)
-        items = (self._llm_endpoints.handle if is_llm_call else self._other_endpoints)(
-            call, request
-        )
+        handle = self._llm_endpoints.handle if is_llm_call else self._other_endpoints
+        items = handle(Call(endpoint_of(request.url).provider, send, options, request), request)
         try:
             head: Head = await anext(items)
+            if head.body is not None:
+                await anext(items, None)  # Lets the stages finish.
+                return head, None
             # Held back so that a failed write can be an error that the SDKs do not retry.
-            if head.body is not None or (self._mode == "record" and not head.is_event_stream()):
+            if self._mode == "record" and not head.is_event_stream():
                 head.body = await whole_body(head, items)
                 return head, None
         except CacheMiss as miss:
+            if current_options().only_if_cached:
+                raise
             head = error_response(424 if self._mode == "replay" else 504, "cache_miss", str(miss))
             head.headers.append(("cache-status", f"{CACHE_NAME}; fwd=miss; detail=not_forwarded"))
             return head, None

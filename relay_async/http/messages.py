@@ -55,16 +55,22 @@ class HttpRequest(LLMRequest):
 
     def updated(self, request: LLMRequest) -> "HttpRequest":
         """This request as intercepts have left it. An unchanged body keeps its bytes."""
-        if request is self and self._content is None:
-            return self
         if isinstance(request, HttpRequest) and request._content is None:
-            return request
-        body, original = self.body, json_object(self.body)
-        if original is not None and (changed := to_json(request.content)) != to_json(original):
-            body = changed
+            if "".join(request.headers).islower():
+                return request
+            body = request.body
+        else:
+            body = self._body_for(request.content)
         headers = {name.lower(): value for name, value in request.headers.items()}
         url = str(request.url or self.url)
         return HttpRequest(self.method, url, headers, body, self.timeout_seconds)
+
+    def _body_for(self, content: dict[str, Any]) -> bytes:
+        body = to_json(content)
+        if body == self.body:  # Most clients write compact JSON, which spares a second parse.
+            return body
+        original = json_object(self.body)
+        return self.body if original is None or to_json(original) == body else body
 
 
 @dataclass(slots=True)

@@ -1,12 +1,14 @@
 """httpx2 transports. They only convert requests and responses; the exchange does the rest."""
 
 import asyncio
+import sys
 from collections.abc import AsyncIterator, Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import httpx2
 
+from relay_async.errors import CacheMiss
 from relay_async.http.conventions import PARTITION_HEADER
 from relay_async.http.exchange import Exchange
 from relay_async.http.messages import BODY_HEADERS, Head, HttpRequest, Items
@@ -29,7 +31,10 @@ class AsyncCacheTransport(httpx2.AsyncBaseTransport):
         if not _is_for(self._exchange, request, url):
             return await self._inner.handle_async_request(request)
         trip = _Trip(self._exchange, request, url, await request.aread())
-        head, items = await self._exchange.respond(trip.incoming, partial(self._send, trip))
+        try:
+            head, items = await self._exchange.respond(trip.incoming, partial(self._send, trip))
+        except CacheMiss as miss:
+            raise _past_the_sdks(miss) from None
         return trip.response(head, _AsyncBody(items) if items else None)
 
     async def aclose(self) -> None:
@@ -65,6 +70,8 @@ class CacheTransport(httpx2.BaseTransport):
         items = None
         try:
             head, items = caller.wait(partial(self._exchange.respond, trip.incoming, send))
+        except CacheMiss as miss:
+            raise _past_the_sdks(miss) from None
         finally:
             if items is None:
                 caller.release()
@@ -83,9 +90,20 @@ class CacheTransport(httpx2.BaseTransport):
 
 
 def _is_for(exchange: Exchange, request: httpx2.Request, url: str) -> bool:
-    return exchange.handles(request.method, url) and exchange not in request.extensions.get(
-        _PASSED, ()
-    )
+    has_passed = exchange in request.extensions.get(_PASSED, ())
+    return not has_passed and exchange.handles(request.method, url)
+
+
+def _past_the_sdks(miss: CacheMiss) -> CacheMiss:
+    """The anthropic SDK takes any exception but its own for a connection error, and retries."""
+    sdk = sys.modules.get("anthropic")
+    return miss if sdk is None else _miss_that_is_also(sdk.AnthropicError)(*miss.args)
+
+
+@cache
+def _miss_that_is_also(error: type[Exception]) -> type[CacheMiss]:
+    pickles_plainly = {"__reduce__": lambda miss: (CacheMiss, miss.args)}
+    return type("CacheMiss", (CacheMiss, error), pickles_plainly)
 
 
 class _Trip:
@@ -106,11 +124,9 @@ class _Trip:
     def outgoing(self, request: HttpRequest) -> httpx2.Request:
         original = self._request
         # httpx2 works these out again from the URL and the body.
-        stale = {
-            "content-length",
-            "transfer-encoding",
-            *(["host"] if request.url != self._url else []),
-        }
+        stale = {"content-length", "transfer-encoding"}
+        if request.url != self._url:
+            stale.add("host")
         headers = [
             (name.encode(), value.encode(errors="surrogateescape"))
             for name, value in request.headers.items()
