@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from relay_async.cli import output, run, serve
+from relay_async.cli import cache, doctor, init, output, run, serve
 from relay_async.errors import RelayError
 
 app = typer.Typer(
@@ -17,6 +17,9 @@ app = typer.Typer(
 )
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.command()(serve.serve)
+app.command()(doctor.doctor)
+app.command()(init.init)
+app.add_typer(cache.app, name="cache")
 
 
 def _show_version(wanted: bool) -> None:

@@ -49,7 +49,7 @@ def for_folder(file: Path | None, **overrides: Any) -> "AdaptiveConfig":
     from relay_async.config import read_plugins
 
     defaults = {
-        "namespace": _folder_namespace(),
+        "namespace": folder_namespace(),
         "ttl_seconds": 24 * 3600,
         "cache_nondeterministic": "sequence",
         "backend": {"kind": "sqlite"},
@@ -65,7 +65,7 @@ def recordings_in(folder: Path) -> dict[str, Any]:
     return {"namespace": RECORDINGS_NAMESPACE, "backend": backend}
 
 
-def _folder_namespace() -> str:
+def folder_namespace() -> str:
     try:
         folder = Path.cwd()
     except FileNotFoundError:

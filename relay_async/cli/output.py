@@ -62,6 +62,10 @@ def table(
     _print(grid, stderr=stderr, soft_wrap=False)
 
 
+def verbatim(text: str) -> None:
+    print(printable(text))
+
+
 def as_json(value: object) -> None:
     print(json.dumps(value, indent=2))
 
