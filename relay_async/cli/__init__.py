@@ -12,8 +12,9 @@ app = typer.Typer(
     help="Cache LLM calls: for one command, as a gateway, or as recordings for tests.",
     no_args_is_help=True,
     add_completion=False,
+    rich_markup_mode=None,
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.command()(serve.serve)

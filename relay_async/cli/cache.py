@@ -110,7 +110,7 @@ def show(
 
 @app.command()
 def rm(
-    keys: Annotated[list[str], typer.Argument(metavar="KEY...", help=_KEY_HELP)],
+    keys: Annotated[list[str], typer.Argument(metavar="KEY", help=_KEY_HELP)],
     config: ConfigOption = None,
     namespace: NamespaceOption = None,
     recordings: RecordingsOption = None,

@@ -41,7 +41,7 @@ def doctor(config: ConfigOption = None, json: JsonOption = False) -> None:
         )
     else:
         for status, name, details in checks:
-            output.say((status, _STYLES[status]), (f"  {name:<24}", "bold"), details)
+            output.say((status, _STYLES[status]), (f"  {name:<25}", "bold"), details)
     raise typer.Exit(0 if is_ok else 1)
 
 

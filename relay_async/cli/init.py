@@ -55,7 +55,7 @@ kind = "sqlite"
 def init(
     path: Annotated[
         Path | None,
-        typer.Argument(metavar="[FILE]", help="Where to write. Default: ./plugins.toml."),
+        typer.Argument(metavar="FILE", help="Where to write. Default: ./plugins.toml."),
     ] = None,
     user: Annotated[
         bool, typer.Option("--user", help="Write the file that is read without --config.")

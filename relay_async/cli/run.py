@@ -23,7 +23,8 @@ _DRAIN_SECONDS = 2.0
 
 def run(
     command: Annotated[
-        list[str], typer.Argument(metavar="-- COMMAND...", help="The program and its arguments.")
+        list[str],
+        typer.Argument(metavar="COMMAND", help="The program and its arguments, after --."),
     ],
     config: ConfigOption = None,
     upstream: UpstreamOption = None,

@@ -11,7 +11,7 @@ from functools import partial
 from aiohttp import ClientSession, HttpVersion11, web
 
 from relay_async.core import Core
-from relay_async.gateway import incoming, metrics, outgoing
+from relay_async.gateway import incoming, metrics, outgoing, websocket
 from relay_async.gateway.incoming import Refusal
 from relay_async.gateway.settings import Settings
 from relay_async.gateway.upstreams import Upstream
@@ -28,6 +28,7 @@ class Gateway:
         self.all_samples: Callable[[], Awaitable[metrics.Samples]] | None = None
         """Set if there are other workers, whose counters `/metrics` must include."""
         self._stats = core.marks.stats
+        self._engine = core.engine
         self._exchange = core.exchange
         self._settings = settings
         self._session = session
@@ -71,6 +72,8 @@ class Gateway:
         message = HttpRequest(request.method, url, incoming.forwarded_headers(request), body)
         send = partial(outgoing.send, self._session, upstream)
         try:
+            if "sec-websocket-key" in message.headers:
+                return await self._tunnel(request, upstream, message)
             if self._exchange.handles(message.method, url):
                 head, items = await self._exchange.respond(message, send)
             else:
@@ -84,6 +87,15 @@ class Gateway:
             return self._whole(head)
         async with aclosing(items):
             return await self._stream(request, upstream, head, items)
+
+    async def _tunnel(
+        self, request: web.BaseRequest, upstream: Upstream, message: HttpRequest
+    ) -> web.StreamResponse:
+        if (engine := self._engine) is not None and engine.mode == "replay":
+            engine.report.miss("llm", "websocket")
+            raise Refusal(424, "cache_miss", "a WebSocket cannot be replayed")
+        message.headers.pop(PARTITION_HEADER, None)
+        return await websocket.tunnel(self._session, upstream, request, message)
 
     def _whole(self, head: Head) -> web.Response:
         response = web.Response(status=head.status, headers=head.headers, body=head.body)

@@ -25,7 +25,19 @@ def open_session() -> aiohttp.ClientSession:
         skip_auto_headers=("accept", "content-type", "user-agent"),
         max_line_size=MAX_HEADER_BYTES,
         max_field_size=MAX_HEADER_BYTES,
+        middlewares=[_keep_handshake_in_place],
     )
+
+
+async def _keep_handshake_in_place(
+    request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """`ws_connect` has no option to stop it from taking a key along a redirect."""
+    response = await handler(request)
+    if response.status != 101 and "Sec-WebSocket-Key" in request.headers:
+        response.close()
+        raise aiohttp.WSServerHandshakeError(request.request_info, (), status=response.status)
+    return response
 
 
 async def send(
@@ -65,6 +77,8 @@ def _relocate(location: str, url: str, upstream: Upstream) -> str:
 
 
 def bad_gateway(upstream: Upstream, error: Exception) -> Head:
+    if isinstance(error, aiohttp.WSServerHandshakeError) and error.status >= 400:
+        return error_response(error.status, "websocket_refused", "The upstream refused it")
     route = " through the proxy" if upstream.proxy else ""
     message = f"relay-async: no answer from {upstream.url}{route}: {_cause(error)}"
     return error_response(502, "upstream_unreachable", message, retry=True)
