@@ -5,7 +5,7 @@ chunks gives an *aggregate*: the answer that a buffered call would have had.
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum, StrEnum
 from typing import Any
@@ -102,7 +102,7 @@ class Codec:
     # Streams
 
     ending: Callable[[Json], Ending | None]
-    assemble: Callable[[Sequence[Json]], Json]
+    assemble: Callable[[Iterable[Json]], Json]
     """Builds a flawless aggregate, or raises `Unusable` or `Lossy`. May consume the chunks."""
     replay: Callable[[Json, bool | None, int | None], list[Json]]
     """Takes an answer, whether to report usage, and the longest text delta (`None`: any).

@@ -20,6 +20,7 @@ CODECS: dict[str, Codec] = {
 VERSION_HEADERS = frozenset(name for codec in CODECS.values() for name in codec.version_headers)
 
 _MISSHAPEN = (AttributeError, KeyError, TypeError)
+_TELLING_ITEMS = 16
 
 # Chat has by far the most compatible servers, so it wins where nothing else decides.
 _LIKELIEST_FIRST = sorted(CODECS.values(), key=lambda codec: codec.surface != "openai_chat")
@@ -87,11 +88,22 @@ def inspect_request(
 
 def certain_codec(provider: str, body: Json) -> Codec | None:
     """A request's surface, where a wrong guess would do harm; `None` if it could be several."""
+    likeliest = _candidates(provider)[0]
+    if likeliest.provider.name in provider.lower() and _fits(likeliest, _ends_of(likeliest, body)):
+        return likeliest
     fitting = [codec for codec in _candidates(provider) if _fits(codec, body)]
     if len(fitting) > 1 and fitting[0].provider.name not in provider.lower():
         fitting = [codec for codec in fitting if body.keys() >= codec.required_fields]
         return fitting[0] if len(fitting) == 1 else None
     return fitting[0] if fitting else None
+
+
+def _ends_of(codec: Codec, body: Json) -> Json:
+    """A request without the middle of its history, which says nothing new about its surface."""
+    history = body.get(codec.marker_field)
+    if type(history) is not list or len(history) <= 2 * _TELLING_ITEMS:
+        return body
+    return body | {codec.marker_field: history[:_TELLING_ITEMS] + history[-_TELLING_ITEMS:]}
 
 
 def _fits(codec: Codec, body: Json) -> bool:

@@ -1,114 +1,36 @@
 """The one place where the cache decides: serve, follow, go live, and what to store."""
 
 import asyncio
-import math
 import sys
-from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing, suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from random import random
-from time import monotonic, time
-from typing import Any
+from time import time
 
 from relay_async.backends.factory import open_backend
-from relay_async.cache.entry import MAX_ANSWER_BYTES, Entry, decode_entry
+from relay_async.cache.entry import Entry, decode_entry
 from relay_async.cache.explain import Explanation, explain_absence
-from relay_async.cache.flights import Flight, Flights, StreamFlight
+from relay_async.cache.flights import Flights
+from relay_async.cache.joining import join
 from relay_async.cache.key import KEY_PREFIX, sample_key
+from relay_async.cache.outcomes import Hit, Miss, Outcome
 from relay_async.cache.plan import Bypass, Plan, reason_for
 from relay_async.cache.publisher import Draft, Publisher
 from relay_async.cache.reporter import Reporter
 from relay_async.cache.samples import Samples
 from relay_async.cache.store import Store
+from relay_async.cache.ticket import Ticket
 from relay_async.call import Options
 from relay_async.config import ResponseCacheConfig
 from relay_async.errors import CacheMiss, StoreError, UnreadableEntry
 from relay_async.marks import Marks
-from relay_async.reasons import Declined, Reason
+from relay_async.reasons import Reason
 
-# After this many calls ahead of it came to nothing, a caller stops queueing and makes its own.
-_MAX_FLIGHTS_AWAITED = 3
+# An entry can give these reasons and still be right for the call that wrote it.
+_MISFITS = (Reason.USAGE_MISSING, Reason.REPLAY_LOSSY)
 
 # Backends that came through a fork. Freeing one would close files that the parent has locked.
 _INHERITED: list[object] = []
-
-
-@dataclass(slots=True)
-class Hit:
-    value: Any
-    entry: Entry
-    reason: str | None = None
-
-
-@dataclass(slots=True)
-class Follow:
-    """Another caller's live stream, from its first item."""
-
-    items: AsyncGenerator[Any]
-
-
-@dataclass(slots=True)
-class Miss:
-    """The call runs live. Without a ticket, its answer is not wanted."""
-
-    ticket: "Ticket | None"
-    reason: str | None = None
-
-
-Outcome = Hit | Follow | Miss | Bypass
-
-
-class Ticket:
-    """The right to store one live answer. It is committed or abandoned, once."""
-
-    def __init__(self, engine: "Engine", plan: Plan, options: Options, *, shared: bool) -> None:
-        self.key = plan.key
-        self.is_shared = shared
-        self.draft: Draft | None = None
-        self._engine = engine
-        self._plan = plan
-        self._own_ttl = options.ttl_seconds is not None
-        self._flights = engine.flights
-        self._flight: Flight | None = None
-        self._is_settled = False
-
-    def share(self, flight: Flight) -> None:
-        """Lets identical calls join, if they may."""
-        if self.is_shared:
-            self._flight = flight
-            self._flights.add(flight)
-
-    async def commit(self, result: Any) -> None:
-        if self._is_settled:
-            return
-        try:
-            entry = self._plan.keep(result)
-            if len(entry.body) > MAX_ANSWER_BYTES:
-                raise Declined(Reason.TOO_LARGE)
-            draft = Draft(self._plan, entry, self._plan.canonical_body())
-        except Exception as error:
-            self.abandon(reason_for(error))
-            return
-        entry.key, entry.name, entry.created = self.key, self._plan.name, time()
-        if self._engine.mode == "cache":
-            entry.ttl_seconds, entry.own_ttl = self._plan.ttl_seconds, self._own_ttl
-        self.draft, self._is_settled = draft, True
-        try:
-            await self._engine.publish(draft)
-        finally:
-            self._land()
-
-    def abandon(self, reason: str) -> None:
-        if not self._is_settled:
-            self._is_settled = True
-            self._land()
-            self._engine.give_back(self._plan)
-            self._engine.report.not_stored(self._plan, reason)
-
-    def _land(self) -> None:
-        if self._flight is not None:
-            self._flights.remove(self._flight)
-            self._flight = None
 
 
 class Engine:
@@ -119,10 +41,13 @@ class Engine:
         self.keeps_requests = self._kind == "directory"
         self.report = Reporter(marks, self._kind, is_recording=self.mode == "record")
         self.explains_misses = False
+        self.on_failure: Callable[[object], None] = _tell
+        """Hears why a call could not be replayed or recorded, even if the caller swallows it."""
         self.reads_ahead = True
         self.is_open = False
+        self.samples = Samples()
         self._stats = marks.stats
-        self._samples = Samples()
+        self._find = self._read if self.mode == "cache" else self._read_recording
         self.reset()
 
     def reset(self) -> None:
@@ -151,13 +76,13 @@ class Engine:
         if options.ttl_seconds is not None:
             plan.ttl_seconds = options.ttl_seconds
         if plan.sequenced:
-            self._number(plan, self._samples.take(plan.key))
+            self._number(plan, self.samples.take(plan.key))
         if (options.refresh or plan.bypass_rate) and (why := self._refreshes(plan, options)):
             self.report.bypass(plan.surface, why, plan)
             return Miss(self._ticket(plan, options, shared=False), why)
 
         try:
-            found = await self._read(plan, options)
+            found = await self._find(plan, options)
             if isinstance(found, Hit):
                 self.report.hit(plan, found.entry)
                 return found
@@ -165,14 +90,16 @@ class Engine:
                 raise await self._refuse(plan, options, found)
             if self.explains_misses:
                 _tell(await self._explain(plan, found))
-            if joined := await self._join(plan, options):
+            if self.flights.under(plan.key) and (
+                joined := await join(self.flights, self.report, self._serve, plan, options)
+            ):
                 return joined
         except BaseException as error:
             self.give_back(plan)
             if isinstance(error, StoreError):
                 self.report.miss(plan.surface, Reason.STORE_ERROR, plan)
+                self.on_failure(error)
                 if self.mode == "replay":
-                    _tell(error)
                     raise CacheMiss(str(error)) from None
             raise
         self.report.miss(plan.surface, found, plan)
@@ -182,17 +109,21 @@ class Engine:
         if not self.is_open:
             self.publisher.count_dropped(1, "the runtime has shut down")
         elif self.mode == "record":
-            await self.publisher.write_now(draft)
+            try:
+                await self.publisher.write_now(draft)
+            except StoreError as error:
+                self.on_failure(error)
+                raise
         else:
             await self.publisher.submit(draft)
 
     def give_back(self, plan: Plan) -> None:
         if plan.sample is not None:
-            self._samples.give_back(*plan.sample)
+            self.samples.give_back(*plan.sample)
 
     async def invalidate(self, target: Plan | str) -> bool:
         if isinstance(target, Plan) and target.sequenced:
-            self._number(target, self._samples.take_back_latest(target.key))
+            self._number(target, self.samples.take_back_latest(target.key))
         try:
             return await self.publisher.withdraw(target if isinstance(target, str) else target.key)
         except StoreError:
@@ -209,8 +140,8 @@ class Engine:
             if options.refresh and self.mode != "replay":
                 return Explanation.of_bypass(Reason.REFRESH)
             if plan.sequenced:
-                self._number(plan, self._samples.upcoming(plan.key))
-            found = await self._read(plan, options)
+                self._number(plan, self.samples.upcoming(plan.key))
+            found = await self._find(plan, options)
             if isinstance(found, Hit):
                 age_seconds = max(0.0, time() - found.entry.created)
                 return Explanation("hit", key=KEY_PREFIX + plan.key, age_seconds=age_seconds)
@@ -223,7 +154,7 @@ class Engine:
             self.report.miss(bypass.surface, bypass.reason)
             explanation = Explanation.of_bypass(bypass.reason)
             if must_replay:
-                _tell(explanation)
+                self.on_failure(explanation)
             raise CacheMiss(str(explanation))
         self.report.bypass(bypass.surface, bypass.reason)
         if self.explains_misses:
@@ -254,13 +185,15 @@ class Engine:
         draft = publisher.pending.get(key)
         if draft is None:
             try:
-                data = await self.store.get(key)
-                # Either may have changed while the store was answering.
-                draft = publisher.pending.get(key)
+                data = self.store.get(key)
+                if not (data is None or isinstance(data, bytes)):
+                    data = await data
+                    draft = publisher.pending.get(key)  # One may have come meanwhile.
                 if draft is None:
                     if data is None or key in publisher.withdrawn:
                         return None
-                    return self._serve(plan, options, decode_entry(data, key))
+                    entry = decode_entry(data, key, is_intact=self._kind == "in_memory")
+                    return self._serve(plan, options, entry)
             except StoreError as error:
                 if self.mode != "cache":
                     raise
@@ -268,6 +201,14 @@ class Engine:
                     damaged = isinstance(error, UnreadableEntry)
                     return Reason.UNREADABLE if damaged else Reason.STORE_ERROR
         return self._serve(plan, options, await draft.entry())
+
+    async def _read_recording(self, plan: Plan, options: Options) -> Hit | str | None:
+        """A recording that does not fit is an earlier call's, so this call gets the next key."""
+        found = first = await self._read(plan, options)
+        while found in _MISFITS:
+            plan.key = sample_key(plan.key, -1)
+            found = await self._read(plan, options)
+        return found or first
 
     def _serve(self, plan: Plan, options: Options, entry: Entry) -> Hit | str:
         try:
@@ -277,63 +218,12 @@ class Engine:
         except Exception as error:
             return reason_for(error)
 
-    async def _join(self, plan: Plan, options: Options) -> Hit | Follow | None:
-        """Shares the answer of an identical call that is under way, if there is one."""
-        if not self.flights.under(plan.key):
-            return None
-        shape, same_shape_only = plan.stream_shape(), False
-        max_age = options.max_age_seconds
-        oldest = monotonic() - min(plan.ttl_seconds, math.inf if max_age is None else max_age)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(plan.patience_seconds()):
-                for _ in range(_MAX_FLIGHTS_AWAITED):
-                    flights = [f for f in self.flights.under(plan.key) if f.started > oldest]
-                    alike = [flight for flight in flights if flight.shape == shape]
-                    if not alike and (same_shape_only or not flights):
-                        break
-                    flight = (alike or flights)[0]
-                    if alike and shape is not None and isinstance(flight, StreamFlight):
-                        items = flight.follow()
-                        async for first in items:
-                            return Follow(self._follow(plan, flight, first, items))
-                        continue
-                    await flight.wait()
-                    if (entry := await _entry_of(flight)) is not None:
-                        if isinstance(found := self._serve(plan, options, entry), Hit):
-                            self.report.hit(plan, entry, coalesced=True)
-                            return Hit(found.value, entry, Reason.COALESCED)
-                        if shape is None:
-                            break
-                        same_shape_only = True
-        return None
-
-    async def _follow(
-        self, plan: Plan, flight: Flight, first: Any, rest: AsyncGenerator[Any]
-    ) -> AsyncGenerator[Any]:
-        """A follower's mark waits for the end of the stream, when its savings are known."""
-        ticket, is_reported = flight.claim, False
-        assert isinstance(ticket, Ticket)
-        try:
-            async with aclosing(rest):
-                yield first
-                async for item in rest:
-                    if ticket.draft is not None and not is_reported:
-                        self.report.hit(plan, await ticket.draft.entry(), coalesced=True)
-                        is_reported = True
-                    yield item
-            if not is_reported:
-                self.report.hit(plan, await _entry_of(flight), coalesced=True)
-                is_reported = True
-        finally:
-            if not is_reported:
-                self.report.hit(plan, None, coalesced=True)
-
     async def _refuse(self, plan: Plan, options: Options, reason: str | None) -> CacheMiss:
         self.report.miss(plan.surface, reason, plan)
         if self.mode != "replay":
             return CacheMiss(f"The cache has no answer for {KEY_PREFIX}{plan.key}")
         explanation = await self._explain(plan, reason)
-        _tell(explanation)
+        self.on_failure(explanation)
         return CacheMiss(str(explanation))
 
     async def _explain(self, plan: Plan, reason: str | None) -> Explanation:
@@ -351,11 +241,6 @@ def _is_stale(entry: Entry, plan: Plan, options: Options) -> bool:
     if entry.ttl_seconds is None:
         return False
     return age >= entry.ttl_seconds or (age >= plan.ttl_seconds and not entry.own_ttl)
-
-
-async def _entry_of(flight: Flight) -> Entry | None:
-    assert isinstance(flight.claim, Ticket)
-    return await flight.claim.draft.entry() if flight.claim.draft else None
 
 
 def _tell(message: object) -> None:

@@ -1,10 +1,12 @@
 """The stored form of an answer.
 
 Four parts, with a newline after each of the first three: the format's name and version with a
-CRC-32 of the rest, the facts as a JSON object, the outline of the request, and the body.
+CRC-32 of the rest, the facts as a JSON array, the outline of the request, and the body. The facts
+are `Entry`'s fields from `key` on, in order, so a new one goes last and has a default.
 """
 
 from dataclasses import dataclass, fields
+from operator import attrgetter
 from typing import Any, Literal
 from zlib import crc32
 
@@ -57,19 +59,20 @@ class Entry:
         }
 
     def encode(self) -> bytes:
-        rest = b"\n".join((orjson.dumps(self.facts()), self.outline, self.body))
+        rest = b"\n".join((orjson.dumps(_fact_values(self)), self.outline, self.body))
         return _HEADER % crc32(rest) + rest
 
 
 _FACTS = [(field.name, field.default) for field in fields(Entry)[2:]]
+_fact_values = attrgetter(*(name for name, _ in _FACTS))
 
 
-def decode_entry(data: bytes, key: str) -> Entry:
+def decode_entry(data: bytes, key: str, *, is_intact: bool = False) -> Entry:
+    """Bytes that never left this process are known to be intact."""
     try:
-        rest = data[_HEADER_LENGTH:]
-        if data.startswith(_HEADER % crc32(rest)):
-            facts, outline, body = rest.split(b"\n", 2)
-            entry = Entry(body, outline, **orjson.loads(facts))
+        if is_intact or data.startswith(_HEADER % crc32(memoryview(data)[_HEADER_LENGTH:])):
+            _, facts, outline, body = data.split(b"\n", 3)
+            entry = Entry(body, outline, *orjson.loads(facts))
             if entry.key == key:
                 return entry
     except (ValueError, TypeError):

@@ -24,12 +24,16 @@ _MAX_INTEGER = 2**53
 _WITHOUT_FLOAT = frozenset({dict, list, str, int, bool, type(None)})
 _PLAIN = _WITHOUT_FLOAT | {float}
 _NEVER_RESPELT = _WITHOUT_FLOAT - {dict, list}
-STRICT = (
+_STRICT = (
     orjson.OPT_PASSTHROUGH_DATACLASS
     | orjson.OPT_PASSTHROUGH_DATETIME
     | orjson.OPT_PASSTHROUGH_SUBCLASS
 )
-_CANONICAL = STRICT | orjson.OPT_SORT_KEYS | orjson.OPT_STRICT_INTEGER
+_CANONICAL = _STRICT | orjson.OPT_SORT_KEYS | orjson.OPT_STRICT_INTEGER
+
+# Most requests have no floats but these, at the top level, and then need no second dump.
+_WHOLE_SETTINGS = (0.0, 1.0)
+_Spellings = dict[float, int | orjson.Fragment]
 
 _DIGITS_TO_ZERO = bytes(48 if 48 <= byte <= 57 else 32 for byte in range(256))
 _LONG_NUMBER = b"0" * 19
@@ -51,10 +55,15 @@ def parse(data: bytes, *, exact: bool = False) -> Any:
     return value
 
 
+def dump_unchecked(value: Any) -> bytes:
+    """Copied, because orjson's own result holds on to 4 kB, or to many times a long string."""
+    return memoryview(orjson.dumps(value, option=_STRICT)).tobytes()
+
+
 def dump(value: Any) -> bytes:
     """JSON that parses back to the same value, with the same types."""
     try:
-        data = orjson.dumps(value, option=STRICT)
+        data = dump_unchecked(value)
     except TypeError:
         raise Declined(Reason.NOT_JSON) from None
     if not all(map(math.isfinite, _floats_in(value))):
@@ -64,6 +73,12 @@ def dump(value: Any) -> bytes:
 
 def canonical(document: dict[str, Any]) -> bytes:
     """The RFC 8785 form of a JSON object."""
+    for value in document.values():
+        if type(value) is float:
+            document = document | {
+                k: int(v) for k, v in document.items() if type(v) is float and v in _WHOLE_SETTINGS
+            }
+            break
     try:
         # First, because this is what stops at a cycle.
         data = orjson.dumps(document, option=_CANONICAL)
@@ -71,9 +86,10 @@ def canonical(document: dict[str, Any]) -> bytes:
         return _canonical_by_the_book(document)
 
     if floats := _floats_in(document):
-        odd = [number for number in floats if not _is_spelt_alike(number)]
+        odd = {number: _spell(number) for number in set(floats) if not _is_spelt_alike(number)}
         if odd:
-            data = orjson.dumps(_respell_fields(document, len(odd)), option=_CANONICAL)
+            respelt = _respell_fields(document, odd, sum(map(odd.__contains__, floats)))
+            data = orjson.dumps(respelt, option=_CANONICAL)
     # The RFC sorts keys by UTF-16 unit and orjson by code point. They disagree only between a
     # character past U+FFFF and one from U+E000, which starts with one of these bytes.
     if (0xEF in data or 0xEE in data) and _has_astral_key(document):
@@ -99,14 +115,21 @@ def _is_spelt_alike(number: float) -> bool:
     return 1e-4 <= abs(number) < 1e15 and not number.is_integer()
 
 
-def _respell_fields(document: dict[str, Any], odd_count: int) -> dict[str, Any]:
+def _spell(number: float) -> int | orjson.Fragment:
+    """What orjson will write as the RFC writes this float."""
+    if not math.isfinite(number):
+        raise Declined(Reason.UNREPRESENTABLE_NUMBER)
+    if number.is_integer() and abs(number) < _MAX_INTEGER:
+        return int(number)
+    return orjson.Fragment(rfc8785.dumps(number))
+
+
+def _respell_fields(document: dict[str, Any], odd: _Spellings, count: int) -> dict[str, Any]:
     """Respells the smallest fields first, and stops before the history if it can."""
-    result = document.copy()
+    result, found = document.copy(), list[float]()
     for name in sorted(document, key=lambda name: _length(document[name])):
-        found: list[float] = []
-        result[name] = _respell(document[name], found)
-        odd_count -= len(found)
-        if not odd_count:
+        result[name] = _respell(document[name], odd, found)
+        if len(found) == count:
             break
     return result
 
@@ -115,21 +138,19 @@ def _length(value: Any) -> int:
     return len(value) if type(value) is list else 0
 
 
-def _respell(value: Any, found: list[float]) -> Any:
-    """A copy in which orjson will write every float as the RFC does."""
+def _respell(value: Any, odd: _Spellings, found: list[float]) -> Any:
     kind = type(value)
     if kind is dict:
-        return {k: v if type(v) in _NEVER_RESPELT else _respell(v, found) for k, v in value.items()}
-    if kind is list:
-        return [v if type(v) in _NEVER_RESPELT else _respell(v, found) for v in value]
-    if kind is not float or _is_spelt_alike(value):
-        return value
-    found.append(value)
-    if not math.isfinite(value):
-        raise Declined(Reason.UNREPRESENTABLE_NUMBER)
-    if value.is_integer() and abs(value) < _MAX_INTEGER:
-        return int(value)
-    return orjson.Fragment(rfc8785.dumps(value))
+        value = value.copy()
+        for name, item in value.items():
+            if type(item) not in _NEVER_RESPELT:
+                value[name] = _respell(item, odd, found)
+    elif kind is list:
+        return [v if type(v) in _NEVER_RESPELT else _respell(v, odd, found) for v in value]
+    elif kind is float and value in odd:
+        found.append(value)
+        return odd[value]
+    return value
 
 
 def _has_astral_key(value: Any) -> bool:

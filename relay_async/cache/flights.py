@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from time import monotonic
 from typing import Any, Protocol
 
+from relay_async.cache.publisher import Draft
 from relay_async.reasons import Reason
 
 _MAX_READ_AHEAD = 256
@@ -22,6 +23,8 @@ class Claim(Protocol):
     """The right to store an answer, as a flight needs it."""
 
     key: str
+    draft: Draft | None
+    """The answer, once it is committed."""
 
     async def commit(self, result: Any) -> None: ...
     def abandon(self, reason: str) -> None: ...

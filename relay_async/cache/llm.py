@@ -143,11 +143,10 @@ class LLMPlan(Plan):
         return self._entry(body, codec)
 
     def _keep_stream(self, recorder: ChunkRecorder) -> Entry:
-        codec, verbatim = recorder.codec, recorder.verbatim()
-        if codec is None:
+        if (codec := recorder.codec) is None:
             raise Declined(Flaw.UNFINISHED)
         try:
-            aggregate = codec.assemble(orjson.loads(verbatim))
+            aggregate = codec.assemble(recorder.chunks())
             if not recorder.has_ended:
                 self._check_choices(codec, aggregate)
         except Unusable as unusable:
@@ -161,7 +160,7 @@ class LLMPlan(Plan):
                 dump(aggregate), codec, recorder, Meter.of(aggregate, codec)
             )
         entry = self._streamed_entry(
-            verbatim, codec, recorder, Meter.of_chunks(orjson.loads(verbatim))
+            recorder.verbatim(), codec, recorder, Meter.of_chunks(recorder.chunks())
         )
         entry.form = "chunks"
         return entry

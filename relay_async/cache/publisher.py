@@ -16,6 +16,8 @@ from relay_async.stats import Stats
 _BATCH_ENTRIES = 64
 _BATCH_BYTES = 2**20
 _DRAFT_OVERHEAD_BYTES = 1024
+# A write waits this long, so that its caller goes first and others can join its batch.
+_GATHER_SECONDS = 0.002
 
 
 class Draft:
@@ -78,8 +80,10 @@ class Publisher:
         draft.number = replaced.number if replaced else self._submitted
         self.pending[draft.key] = draft
         self._bytes = others + draft.size
-        self._has_work.set()
-        if len(self.pending) > _BATCH_ENTRIES or others > _BATCH_BYTES:
+        if len(self.pending) == 1:
+            asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._has_work.set)
+        elif len(self.pending) >= _BATCH_ENTRIES or others > _BATCH_BYTES:
+            self._has_work.set()
             await asyncio.sleep(0)  # A caller that never waits for anything would starve `run`.
 
     async def write_now(self, draft: Draft) -> None:
@@ -103,6 +107,7 @@ class Publisher:
         """Waits for the writes submitted so far, however many more arrive meanwhile."""
         last = self._submitted
         while self.pending and next(iter(self.pending.values())).number <= last:
+            self._has_work.set()
             self._progress.clear()
             await self._progress.wait()
 

@@ -1,5 +1,6 @@
 """Keeps the chunks of a live stream, as bytes, and notices how it ends."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from copy import deepcopy
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import orjson
 
 from relay_async.cache.entry import MAX_ANSWER_BYTES
-from relay_async.cache.exact_json import STRICT
+from relay_async.cache.exact_json import dump_unchecked
 from relay_async.cache.plan import reason_for
 from relay_async.reasons import Reason
 from relay_codecs.codec import Codec, Ending, Flaw
@@ -29,7 +30,7 @@ class ChunkRecorder:
 
     def keep(self, item: Any) -> tuple[Any, Any]:
         try:
-            data = orjson.dumps(item, option=STRICT)
+            data = dump_unchecked(item)
             # The caller gets the copy, so a provider may reuse its object for the next chunk.
             chunk = orjson.loads(data)
             is_plain = chunk == item
@@ -68,6 +69,10 @@ class ChunkRecorder:
         if not (self.has_ended or self.trouble):
             self.trouble, self.has_failed = reason, True
             self._chunks.clear()
+
+    def chunks(self) -> Iterator[Any]:
+        """Fresh copies, one at a time."""
+        return map(orjson.loads, self._chunks)
 
     def verbatim(self) -> bytes:
         """The chunks as a JSON array."""

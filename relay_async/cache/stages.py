@@ -6,9 +6,10 @@ from contextlib import aclosing
 from functools import partial
 from typing import Any
 
-from relay_async.cache.engine import Engine, Follow, Hit, Miss, Outcome
+from relay_async.cache.engine import Engine
 from relay_async.cache.flights import CallFlight, StreamFlight
 from relay_async.cache.llm import LLMPlan
+from relay_async.cache.outcomes import Follow, Hit, Miss, Outcome
 from relay_async.cache.plan import Bypass, Plan
 from relay_async.cache.planner import Planner
 from relay_async.call import Call

@@ -14,6 +14,7 @@ from time import monotonic
 from typing import TypeVar
 
 from relay_async.backends.protocol import Backend, Write
+from relay_async.cache.deadlines import Deadlines
 from relay_async.config import ResponseCacheConfig
 from relay_async.errors import StoreError, UnreadableEntry
 from relay_async.log import logger
@@ -42,47 +43,45 @@ class _Breaker:
 
 class Store:
     def __init__(self, backend: Backend, kind: str, config: ResponseCacheConfig, stats: Stats):
-        self._backend = backend
+        self.backend = backend
         self._kind = kind
-        self._namespace = config.namespace
+        self.namespace = config.namespace
         self._stats = stats
         # Recordings do not fail open, so they gain nothing by giving up early.
         self._fails_open = config.mode == "cache"
         floor = 0.0 if self._fails_open else _RECORDING_TIMEOUT_SECONDS
         self._read_seconds = max(config.timeout_seconds, floor)
         self._write_seconds = max(config.write_timeout_seconds, self._read_seconds)
+        self._deadlines = Deadlines(self._read_seconds)
         self._reads = _Breaker()
         self._writes = _Breaker()
         self._opened = asyncio.Event()
         self._failed_key = ""
         self._cause = ""
 
-    async def get(self, key: str) -> bytes | None:
+    def get(self, key: str) -> Awaitable[bytes | None] | bytes | None:
+        """As a backend's `get`, but it fails only with `StoreError`."""
         if self._reads.is_open:
             self._stats.store_errors += 1
             raise StoreError(self._cause)
         try:
-            found = self._backend.get(self._namespace, key)
-            if not (found is None or isinstance(found, bytes)):
-                async with asyncio.timeout(self._read_seconds):
-                    found = await found
-        except UnreadableEntry:
-            raise
+            found = self.backend.get(self.namespace, key)
         except Exception as error:
-            self._failed_key = key
-            raise self._failed(self._reads, error) from None
-        if self._reads.failures:
-            self._succeeded(self._reads)
-        return found
+            raise self._read_failed(key, error) from None
+        if found is None or isinstance(found, bytes):
+            if self._reads.failures:
+                self._succeeded(self._reads)
+            return found
+        return self._wait_for_read(key, found)
 
     async def put(self, writes: Sequence[Write]) -> None:
-        await self._write(self._backend.put(self._namespace, writes))
+        await self._write(self.backend.put(self.namespace, writes))
 
     async def delete(self, key: str) -> bool:
-        return await self._write(self._backend.delete(self._namespace, key))
+        return await self._write(self.backend.delete(self.namespace, key))
 
     def scan(self) -> AsyncIterator[tuple[str, bytes]]:
-        return self._backend.scan(self._namespace)
+        return self.backend.scan(self.namespace)
 
     def is_worth_writing(self) -> bool:
         if self._reads.is_open:
@@ -105,9 +104,24 @@ class Store:
             self._writes.close()
             self._succeeded(self._reads)
 
+    async def _wait_for_read(self, key: str, read: Awaitable[bytes | None]) -> bytes | None:
+        try:
+            found = await self._deadlines.wait(read)
+        except Exception as error:
+            raise self._read_failed(key, error) from None
+        if self._reads.failures:
+            self._succeeded(self._reads)
+        return found
+
+    def _read_failed(self, key: str, error: Exception) -> StoreError:
+        if isinstance(error, UnreadableEntry):
+            return error
+        self._failed_key = key
+        return self._failed(self._reads, error)
+
     async def _can_read(self, key: str) -> bool:
         try:
-            found = self._backend.get(self._namespace, key)
+            found = self.backend.get(self.namespace, key)
             if isinstance(found, Awaitable):
                 await asyncio.wait_for(found, min(self._read_seconds, _MAX_PROBE_SECONDS))
         except Exception as error:

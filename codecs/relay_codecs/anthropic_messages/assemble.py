@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import orjson
 
@@ -28,19 +28,25 @@ def ending(chunk: Json) -> Ending | None:
 
 
 @assembler
-def assemble(chunks: Sequence[Json]) -> Json:
-    if any(map(reports_error, chunks)):
-        raise Unusable(Flaw.PROVIDER_ERROR)
-    events = [chunk for chunk in chunks if chunk.get("type") != "ping"]
-    if not events or events[-1].get("type") != "message_stop":
-        raise Unusable(Flaw.UNFINISHED)
-    message = _Message()
-    for event in events[:-1]:
-        if event.get("type") == "content_block_delta":
+def assemble(chunks: Iterable[Json]) -> Json:
+    message, stop = _Message(), None
+    for event in chunks:
+        kind = event.get("type")
+        if reports_error(event):
+            raise Unusable(Flaw.PROVIDER_ERROR)
+        if kind == "ping":
+            continue
+        if stop is not None:
+            raise Unusable(Flaw.MALFORMED)
+        if kind == "content_block_delta":
             message.add_delta(event)
+        elif kind == "message_stop":
+            stop = event
         else:
             message.add_event(event)
-    return message.build(events[-1])
+    if stop is None:
+        raise Unusable(Flaw.UNFINISHED)
+    return message.build(stop)
 
 
 def as_aggregate(answer: Json) -> Json:
@@ -101,7 +107,7 @@ class _Message:
                 if event.get("usage"):  # counts are cumulative
                     usage = self._fields["usage"] = self._fields.get("usage") or {}
                     _overwrite(usage, event["usage"])
-            case "message_start" | "message_delta" | "message_stop" | "content_block_start":
+            case "message_start" | "message_delta" | "content_block_start":
                 raise Unusable(Flaw.MALFORMED)
             case _:
                 self._merge.lossy = True

@@ -1,6 +1,6 @@
 """Assembles a Gemini stream, whose every chunk has the shape of an answer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from relay_codecs.codec import Ending, Flaw, Json, Unusable
 from relay_codecs.gemini.answer import finish_flaw, flaw, is_blocked
@@ -21,12 +21,13 @@ def ending(chunk: Json) -> Ending | None:
 
 
 @assembler
-def assemble(chunks: Sequence[Json]) -> Json:
+def assemble(chunks: Iterable[Json]) -> Json:
     merge = Merge()
     answer: Json = {}
     candidates: dict[int, _Candidate] = {}
-    previous = None
+    previous, count = None, 0
     for chunk in chunks:
+        count += 1
         updates = chunk.pop("candidates", None) or ()
         for field in USAGE_FIELDS:
             if field in chunk:
@@ -44,7 +45,7 @@ def assemble(chunks: Sequence[Json]) -> Json:
     merge.join()
     answer["candidates"] = [candidate.build() for candidate in in_order(candidates)]
     # The SDK fills `parsed` from each chunk's own text.
-    merge.lossy |= len(chunks) > 1 and answer.get("parsed") is not None
+    merge.lossy |= count > 1 and answer.get("parsed") is not None
     return merge.conclude(answer, flaw(answer))
 
 

@@ -4,7 +4,7 @@ Nearly all of a chunk repeats the one before it. So the parts that move are take
 is merged only when it differs from last time.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from relay_codecs.codec import Ending, Flaw, Json, Unusable
@@ -28,7 +28,7 @@ def ending(chunk: Json) -> Ending | None:
 
 
 @assembler
-def assemble(chunks: Sequence[Json]) -> Json:
+def assemble(chunks: Iterable[Json]) -> Json:
     merge = Merge()
     answer: Json = {}
     choices: dict[int, _Choice] = {}

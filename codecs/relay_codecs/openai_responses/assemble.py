@@ -5,7 +5,7 @@ nothing more, and nothing different.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from relay_codecs.codec import Ending, Flaw, Json, Unusable
@@ -37,7 +37,7 @@ def ending(chunk: Json) -> Ending | None:
 
 
 @assembler
-def assemble(chunks: Sequence[Json]) -> Json:
+def assemble(chunks: Iterable[Json]) -> Json:
     merge = Merge()
     deltas: defaultdict[tuple[Any, ...], list[str]] = defaultdict(list)
     items: dict[int, Json | None] = {}  # None until the item is done
