@@ -10,14 +10,21 @@ from zlib import crc32
 import orjson
 
 from relay_async.cache.key import Scope
+from relay_codecs.credentials import mask_arguments
 
 _DETAILED_ITEMS = 32
-_PUBLIC_SCOPE = frozenset({"provider", "tool", "upstream", "method", "sample"})
+PUBLIC_SCOPE = frozenset(
+    {"provider", "upstream", "method", "sample", "state", "stream", "header_allowlist"}
+    | {"tool", "tool_version", "arg_skip", "cache_errors", "bare_argument"}
+)
+"""The rest of a scope, such as header values and the partition, is kept as digests."""
 
 
 def make_outline(scope: Scope, canonical_body: bytes, *, verbatim: bool) -> bytes:
-    parts = {name: v if name in _PUBLIC_SCOPE else _digest(v) for name, v in scope.items()}
+    parts = {name: v if name in PUBLIC_SCOPE else _digest(v) for name, v in scope.items()}
     if verbatim:
+        if "tool" in scope:
+            canonical_body = orjson.dumps(mask_arguments(orjson.loads(canonical_body)))
         return orjson.dumps({"scope": parts, "body": orjson.Fragment(canonical_body)})
     fields = orjson.loads(canonical_body).items()
     return orjson.dumps({"scope": parts, "digests": {k: _digest_field(v) for k, v in fields}})

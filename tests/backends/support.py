@@ -8,7 +8,9 @@ import sys
 import textwrap
 from contextlib import suppress
 
+from relay_async.backends.directory import DirectoryBackend
 from relay_async.backends.protocol import Write
+from relay_async.cache.entry import Entry, decode_entry
 from relay_async.errors import StoreError
 from tests.resources import ROOT
 
@@ -30,6 +32,30 @@ async def put(backend, values, namespace="ns", ttl_seconds=600):
 
 async def scan(backend, namespace="ns"):
     return [entry async for entry in backend.scan(namespace)]
+
+
+class Recordings(DirectoryBackend):
+    """The directory backend takes only real entries, whose keys depend on their namespace."""
+
+    def get(self, namespace, key):
+        data = super().get(namespace, salted := self._salt(namespace, key))
+        return data and decode_entry(data, salted).body
+
+    async def put(self, namespace, writes):
+        for name, value, ttl_seconds in writes:
+            salted = self._salt(namespace, name)
+            entry = Entry(value, b'{"scope":{},"body":{}}', salted, form="http")
+            await super().put(namespace, [Write(salted, entry.encode(), ttl_seconds)])
+
+    async def delete(self, namespace, key):
+        return await DirectoryBackend(self.path).delete(namespace, self._salt(namespace, key))
+
+    async def scan(self, namespace):
+        async for salted, data in super().scan(namespace):
+            yield self._salt(namespace, salted), decode_entry(data, salted).body
+
+    def _salt(self, namespace, name):
+        return f"{int(name, 16) ^ int(key(namespace), 16):064x}"
 
 
 async def eventually(attempt, deadline_seconds=1):

@@ -14,7 +14,7 @@ from relay_async.backends.memory import MemoryBackend
 from relay_async.backends.protocol import Backend
 from relay_async.backends.redis import RedisBackend
 from relay_async.backends.sqlite import SQLiteBackend
-from tests.backends.support import MIB, eventually, get, key, put, scan
+from tests.backends.support import MIB, Recordings, eventually, get, key, put, scan
 from tests.redis_servers import RedisCluster, RedisSentinel, RedisServer
 
 
@@ -27,6 +27,7 @@ def on_redis(deployment, **options):
 BACKENDS = {
     "memory": lambda folder, started: MemoryBackend(max_bytes=256 * MIB),
     "sqlite": lambda folder, started: SQLiteBackend(path=folder / "c.db", max_bytes=256 * MIB),
+    "directory": lambda folder, started: Recordings(folder / "recordings"),
     "redis": on_redis(RedisServer, password="p@ss/w:rd#?"),
     "redis-unix": on_redis(RedisServer, unix=True, password="secret"),
     "redis-tls": on_redis(RedisServer, tls=True),
@@ -85,6 +86,8 @@ async def test_a_write_replaces_and_a_delete_removes(backend):
 
 
 async def test_entries_expire(backend):
+    if isinstance(backend, Recordings):
+        pytest.skip("a folder keeps every file, and the engine judges its age")
     await put(backend, {"renewed": b"0"}, ttl_seconds=0.05)
     await put(backend, {"renewed": b"1"}, ttl_seconds=1e300)
     await put(backend, {"recording": b"2"}, ttl_seconds=None)

@@ -1,1 +1,0 @@
-"""Recorded LLM calls for pytest."""
