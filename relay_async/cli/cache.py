@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from relay_async.cli.shelf import Shelf
 
 app = typer.Typer(
-    help="Inspect or delete entries: by default, those that run stored from this folder.",
+    help="Inspect or delete entries.\n\nBy default, those that run stored from this folder.",
     no_args_is_help=True,
 )
 

@@ -36,7 +36,10 @@ def serve(
         float, typer.Option(min=0, metavar="N", help="How long a stop waits for live streams.")
     ] = 600,
 ) -> None:
-    """Start a caching gateway, which forwards /NAME/rest to the upstream's URL/rest."""
+    """Start a caching gateway.
+
+    It forwards /NAME/rest to URL/rest. The upstreams openai, anthropic and gemini are built in.
+    """
     from relay_async.core import Core
     from relay_async.gateway.settings import Settings, listen, missing_extra, url_of
     from relay_async.gateway.upstreams import built_in_upstreams, is_loopback, parse_upstreams

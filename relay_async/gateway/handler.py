@@ -1,22 +1,20 @@
 """Routes one request, and writes its answer. The exchange makes every cache decision."""
 
 import logging
-import socket
-import struct
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from functools import partial
 
-from aiohttp import ClientSession, HttpVersion11, web
+from aiohttp import ClientSession, web
 
 from relay_async.core import Core
-from relay_async.gateway import incoming, metrics, outgoing, websocket
+from relay_async.gateway import incoming, metrics, outgoing, responses, websocket
 from relay_async.gateway.incoming import Refusal
 from relay_async.gateway.settings import Settings
 from relay_async.gateway.upstreams import Upstream
 from relay_async.http.conventions import PARTITION_HEADER
-from relay_async.http.messages import JSON, Head, HttpRequest, Items, error_response
+from relay_async.http.messages import JSON, Head, HttpRequest, error_response
 from relay_async.log import log_fault
 
 
@@ -29,6 +27,7 @@ class Gateway:
         """Set if there are other workers, whose counters `/metrics` must include."""
         self._stats = core.marks.stats
         self._engine = core.engine
+        self._is_recording = core.engine is not None and core.engine.mode == "record"
         self._exchange = core.exchange
         self._settings = settings
         self._session = session
@@ -84,9 +83,16 @@ class Gateway:
             self.upstream_failures[upstream.name] += 1
             return self._whole(outgoing.bad_gateway(upstream, error))
         if items is None:
-            return self._whole(head)
+            if self._is_recording:  # It may be a live answer, with the upstream's own headers.
+                return self._whole(head)
+            return responses.hit(request, head, closes=self.is_draining)
         async with aclosing(items):
-            return await self._stream(request, upstream, head, items)
+            response, was_cut = await responses.stream(
+                request, head, items, closes=self.is_draining
+            )
+        if was_cut:
+            self.upstream_failures[upstream.name] += 1
+        return response
 
     async def _tunnel(
         self, request: web.BaseRequest, upstream: Upstream, message: HttpRequest
@@ -98,33 +104,4 @@ class Gateway:
         return await websocket.tunnel(self._session, upstream, request, message)
 
     def _whole(self, head: Head) -> web.Response:
-        response = web.Response(status=head.status, headers=head.headers, body=head.body)
-        if self.is_draining:
-            response.force_close()
-        return response
-
-    async def _stream(
-        self, request: web.BaseRequest, upstream: Upstream, head: Head, items: Items
-    ) -> web.StreamResponse:
-        response = web.StreamResponse(status=head.status, headers=head.headers)
-        if self.is_draining:
-            response.force_close()
-        try:
-            await response.prepare(request)
-            async for data in items:
-                await response.write(data)
-        except Exception as error:
-            if request.transport is not None and not request.transport.is_closing():
-                self.upstream_failures[upstream.name] += 1
-                log_fault("A response", error)
-                _cut(request)
-        return response
-
-
-def _cut(request: web.BaseRequest) -> None:
-    """Closes the connection before the last chunk, so that no client takes the body for whole."""
-    assert request.transport is not None
-    if request.version < HttpVersion11:  # It has no chunks, and only a reset is not a clean end.
-        connection = request.transport.get_extra_info("socket")
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-    request.transport.close()
+        return responses.whole(head, closes=self.is_draining)

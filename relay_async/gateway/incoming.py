@@ -52,6 +52,7 @@ def _raw(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
+@lru_cache(maxsize=256)
 def split_target(target: str) -> tuple[str, str]:
     """The first segment of the path, and all that follows it, still percent-encoded."""
     path = target.partition("?")[0]
