@@ -1,13 +1,17 @@
 """The examples in the README and the docs run as printed."""
 
+import json
 import re
 import subprocess
 import sys
 
 import pytest
+from aiohttp import web
 
 from relay_async.config import read_plugins
+from tests.providers import CHAT, answer_with
 from tests.resources import ROOT
+from tests.scripts import run_script
 from tests.upstream import Upstream
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -32,6 +36,12 @@ def test_python_examples_run(page, tmp_path, sdk_environment):
     assert "Traceback" not in done.stderr
 
 
+def test_the_quickstart_shows_a_miss_and_its_hit():
+    output = run_script((ROOT / "examples/quickstart.py").read_text("utf-8"))
+    [live, replayed] = re.findall(r"(?:miss| hit): (.+) \(.* ms\)", output)
+    assert live == replayed and "stand-in" in output and "saved 27 tokens" in output
+
+
 @pytest.mark.parametrize("page", pages_with("toml"))
 def test_toml_examples_are_valid(page, tmp_path, monkeypatch):
     monkeypatch.setenv("REDIS_PASSWORD", "secret")
@@ -49,7 +59,21 @@ def test_links_lead_somewhere(page):
 @pytest.fixture
 def sdk_environment(monkeypatch):
     """Points the official SDKs at a loopback stand-in."""
-    with Upstream() as upstream:
+
+    async def call_a_tool_first(request):
+        body = await request.json() if request.path.endswith("/chat/completions") else {}
+        if not body.get("tools") or body.get("stream") or body["messages"][-1]["role"] != "user":
+            return await upstream.answer(request)
+        tool = body["tools"][0]["function"]
+        arguments = json.dumps(dict.fromkeys(tool["parameters"].get("required", ()), "text"))
+        function = {"name": tool["name"], "arguments": arguments}
+        answer = answer_with(CHAT, None)
+        [choice] = answer["choices"]
+        choice["message"]["tool_calls"] = [{"id": "c", "type": "function", "function": function}]
+        choice["finish_reason"] = "tool_calls"
+        return web.json_response(answer)
+
+    with Upstream(call_a_tool_first) as upstream:
         for name, value in upstream.environment().items():
             monkeypatch.setenv(name, value)
         yield
