@@ -3,8 +3,8 @@
 from dataclasses import replace
 from time import time
 
-from relay_async.cache.engine import Follow, Hit, Miss, Outcome
 from relay_async.cache.key import KEY_PREFIX
+from relay_async.cache.outcomes import Follow, Hit, Miss, Outcome
 from relay_async.cache.plan import Bypass, Plan
 from relay_async.call import Options
 from relay_async.reasons import Reason

@@ -5,7 +5,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from relay_async import prices
-from relay_async.cache.engine import Engine, Hit
+from relay_async.cache.engine import Engine
+from relay_async.cache.outcomes import Hit
 from relay_async.cache.stages import items_for
 from relay_async.call import Call, current_options
 from relay_async.errors import CacheMiss, CallRefused, StoreError

@@ -1,6 +1,6 @@
 """An LLM plan whose answers are HTTP responses."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -26,7 +26,7 @@ class WirePlan(LLMPlan):
     needs_usage: ClassVar[bool] = True
 
     timeout_seconds: float | None = None
-    secrets: Iterable[str] = ()
+    secrets: Sequence[str] = ()
     read_again: Callable[[], bytes] | None = None
     """Gives the canonical body, which a remembered reading does not hold."""
 
@@ -63,8 +63,10 @@ class WirePlan(LLMPlan):
 
     def keep(self, result: Any) -> Entry:
         entry = self._keep_response(result)
+        # A recording holds the request too, where a tool's output may have put the key.
+        stored = entry.body + self.canonical_body() if self.is_recording else entry.body
         words = (word for secret in self.secrets for word in secret.split())
-        if any(len(word) >= _SHORTEST_REAL_SECRET and _occurs(word, entry.body) for word in words):
+        if any(len(word) >= _SHORTEST_REAL_SECRET and _occurs(word, stored) for word in words):
             raise Declined(Reason.HOLDS_CREDENTIAL)
         return entry
 

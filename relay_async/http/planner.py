@@ -14,6 +14,7 @@ from relay_async.http.messages import HttpRequest
 from relay_async.http.plan import WirePlan
 from relay_async.reasons import Declined, Reason
 from relay_async.urls import Endpoint, endpoint_of
+from relay_codecs.credentials import ACCOUNT_HEADERS
 
 _MEMORY_BYTES = 8 * 2**20
 _READING_BYTES = 1024
@@ -62,7 +63,8 @@ class WirePlanner:
             WirePlan, call, request.headers, endpoint, reading, streams, scope
         )
         plan.timeout_seconds = request.timeout_seconds
-        plan.secrets = [*(value for _, value in credentials), *endpoint.secrets]
+        secrets = [value for name, value in credentials if name not in ACCOUNT_HEADERS]
+        plan.secrets = [*secrets, *endpoint.secrets]
         if remembered is not None:
             plan.read_again = partial(self._canonical_body, call.name, request, endpoint)
         return plan

@@ -169,11 +169,11 @@ class _Trip:
 
 def _headers_of(request: httpx2.Request) -> dict[str, str]:
     """Several times faster than `dict(request.headers)`, which first works out an encoding."""
-    raw = request.headers.raw
-    headers = {
-        name.decode().lower(): value.decode("utf-8", "surrogateescape") for name, value in raw
-    }
-    return headers if len(headers) == len(raw) else dict(request.headers.items())
+    headers: dict[str, str] = {}
+    for raw_name, raw_value in request.headers.raw:
+        name, value = raw_name.lower().decode(), raw_value.decode("utf-8", "surrogateescape")
+        headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    return headers
 
 
 class _AsyncBody(httpx2.AsyncByteStream):
