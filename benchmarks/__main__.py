@@ -2,9 +2,11 @@
 
 import argparse
 import json
+import logging
 import re
 import sys
 from dataclasses import asdict
+from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks import report
@@ -22,12 +24,13 @@ def main() -> int:
     add("--litellm", type=Path, metavar="PYTHON", help="has litellm and redis")
     add("--only", type=re.compile, default="", metavar="PATTERN", help="a regex for rows' names")
     add("--quick", action="store_true", help="one short round in place of five")
-    add("--output", type=Path, default=Path(__file__).with_name("results"), metavar="FOLDER")
+    add("--output", type=Path, metavar="FOLDER", help="benchmarks/results, or trial if partial")
     arguments = parser.parse_args()
 
     chosen = [row for row in rows() if arguments.only.search(row.name)]
     if not chosen:
         parser.error(f"no row matches. The rows are: {' '.join(row.name for row in rows())}")
+    logging.getLogger("relay_async").setLevel(logging.ERROR)  # Outages are caused on purpose.
     rounds, seconds = (1, 0.1) if arguments.quick else (5, 0.15)
     with Lab({NEMO: arguments.nemo, LITELLM: arguments.litellm}) as lab:
         facts = report.environment(lab) | {"Rounds": str(rounds)}
@@ -39,9 +42,18 @@ def main() -> int:
     text = report.markdown(facts, results, verdicts)
     data = {"environment": facts, **asdict(results), "goals": list(map(asdict, verdicts))}
     print(text)
-    arguments.output.mkdir(parents=True, exist_ok=True)
-    (arguments.output / "results.md").write_text(text, "utf-8")
-    (arguments.output / "results.json").write_text(json.dumps(data, indent=1) + "\n")
+    is_partial = arguments.quick or arguments.only.pattern
+    folder = arguments.output or Path(__file__).with_name("trial" if is_partial else "results")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "results.md").write_text(text, "utf-8")
+    (folder / "results.json").write_text(json.dumps(data, indent=1) + "\n")
+    if find_spec("matplotlib"):
+        from benchmarks import chart
+
+        chart.draw(results, facts["Machine"], folder / "chart.png")
+    else:
+        print("The chart needs matplotlib: pip install matplotlib", file=sys.stderr)
+    print(f"Written to {folder}", file=sys.stderr)
     return any(gaps.get(OURS, "").startswith("failed") for gaps in results.gaps.values())
 
 

@@ -12,6 +12,10 @@ def unit_of(name: str) -> str:
     return _UNITS.get(name.rpartition("/")[2], "µs")
 
 
+def number(value: float) -> str:
+    return f"{value:,.{0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 2}f}"
+
+
 @dataclass(frozen=True)
 class Figure:
     p50: float
@@ -39,5 +43,5 @@ class Results:
         return self.figures[name][contender].p50
 
     def gap(self, name: str, contender: str) -> str | None:
-        row = name if name in self.gaps else name.rpartition("/")[0]
+        row = name if name in self.gaps else name.rpartition("/")[0]  # Without its metric.
         return self.gaps.get(row, {}).get(contender)

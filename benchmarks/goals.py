@@ -6,9 +6,9 @@ from functools import partial
 from itertools import product
 from math import inf
 
-from benchmarks.figures import Results, unit_of
+from benchmarks.figures import Results, number, unit_of
 from benchmarks.jobs import LITELLM, NEMO, OURS
-from benchmarks.rows import OTHER_SURFACES, SIZES, TENFOLD
+from benchmarks.rows import OTHER_SURFACES, OUTAGES, SIZES, TENFOLD
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Goal:
         except KeyError:
             return Verdict(self.work, goal, "not measured", None)
         met = value <= self.bound if self.is_ceiling else value >= self.bound
-        return Verdict(self.work, goal, f"{value:,.2f}{self.unit}", met)
+        return Verdict(self.work, goal, number(value) + self.unit, met)
 
 
 def lead(name: str, results: Results, peers: tuple[str, ...] = (NEMO, LITELLM)) -> float:
@@ -61,14 +61,16 @@ def _within(work: str, times: float, pairs: list[tuple[str, str]], of: str = OUR
 
 def _under(work: str, bound: float, name: str, *, over: str | None = None) -> Goal:
     def value(results: Results) -> float:
-        return results.p50(name, OURS) - (results.p50(over, OURS) if over else 0)
+        return (results.p50(name, OURS) - (results.p50(over, OURS) if over else 0)) / scale
 
-    return Goal(work, bound, value, unit=" µs")
+    scale, unit = (1000, " ms") if bound >= 1000 else (1, " µs")
+    return Goal(work, bound / scale, value, unit=unit)
 
 
 def goals() -> Iterator[Goal]:
     yield from _against_peers()
     yield from _against_ourselves()
+    yield from _in_scenarios()
 
 
 def _against_peers() -> Iterator[Goal]:
@@ -112,4 +114,15 @@ def _against_ourselves() -> Iterator[Goal]:
         yield _within(f"Async wrapped hit over the SDK, {size}", 1.2, [(name, f"{name}/sdk-alone")])
     for surface in ("chat", "responses", "messages"):
         yield _under(f"Marking the long request, {surface.title()}", 1000, f"marking/{surface}")
-    yield _under("Start-up added by `relay-async run`", 1e6, "run/added")
+    yield _under("Start-up added by `relay-async run`", 1e6, "run/start-up")
+
+
+def _in_scenarios() -> Iterator[Goal]:
+    for outage in OUTAGES:
+        redis = f"Redis {outage.replace('-', ' ')}"
+        yield _under(f"{redis}: lost over 200 calls", 1e6, f"outage/{outage}/lost")
+        yield _under(f"{redis}: time to resume", 2e6, f"outage/{outage}/resume")
+    for metric in ("start-up", "call"):
+        pairs = [(f"replay/10000/{metric}", f"replay/10/{metric}")]
+        yield _within(f"Replay {metric}, 10,000 recordings over 10", 1.5, pairs)
+    yield _under("Explaining a miss among 10,000 recordings", 2e6, "replay/10000/explain")

@@ -34,6 +34,11 @@ def verify(condition: object, failure: str) -> None:
         raise Unverified(failure)
 
 
+def describe(error: Exception) -> str:
+    """For the report. Others' messages may hold this machine's paths, so they are left out."""
+    return str(error) if isinstance(error, Missing | Unverified) else type(error).__name__
+
+
 @dataclass(frozen=True)
 class Job:
     """One contender's turn at one row."""
@@ -46,6 +51,7 @@ class Job:
     """The path of a JSON list of cases."""
     seconds: float
     first_serial: int
+    variant: str
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What a run stands on: a scratch folder, the contenders' processes, and Redis."""
+"""What a run stands on: a scratch folder, the contenders' processes, a provider and Redis."""
 
 import json
 import os
@@ -14,9 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import workloads
-from benchmarks.jobs import OURS, ROOT, Json, Missing
+from benchmarks.jobs import OURS, ROOT, Json, Missing, Unverified
 from benchmarks.rows import Row
 from tests.redis_servers import RedisServer
+from tests.upstream import Upstream
 
 
 def program(name: str, folder: Path | None = None) -> str:
@@ -32,8 +33,11 @@ class Lab(ExitStack):
         super().__init__()
         self._pythons = {OURS: Path(sys.executable), **peers}
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
-        # None of the user's keys, proxies or configuration reaches a contender.
+        self.upstream: Any = self.enter_context(Upstream())
+        # None of the user's keys, proxies or settings reaches a contender. So LiteLLM's telemetry,
+        # which takes a variable to turn on, is off, and every base URL is on loopback.
         self._environment = {
+            **self.upstream.environment(),
             "PATH": os.environ["PATH"],
             "HOME": str(self.folder),
             "LITELLM_LOCAL_MODEL_COST_MAP": "True",
@@ -60,7 +64,7 @@ class Lab(ExitStack):
             output, errors = process.communicate(timeout=120)
         if process.returncode:
             print(errors, file=sys.stderr)
-            raise ChildProcessError(f"it exited with {process.returncode}")
+            raise Unverified(f"it exited with {process.returncode}")
         return str(output)
 
     @cached_property

@@ -29,7 +29,7 @@ class Timing:
 
 
 class Bench:
-    """Each public method is a measure that a row can name."""
+    """Each public method that returns `Samples` is a measure that a row can name."""
 
     def __init__(self, contender: Contender, job: Job) -> None:
         self._contender = contender
@@ -62,7 +62,7 @@ class Bench:
             for _ in self._turns()
             for template in cached
         ]
-        return {"": times, "percent-cached": [100 * len(cached) / len(self._templates)]}
+        return _warm({"": times}) | {"percent-cached": [100 * len(cached) / len(self._templates)]}
 
     async def fill(self) -> Samples:
         """Writes what `unseen` reads, in another process."""
@@ -107,24 +107,37 @@ class Bench:
         """Hits from many callers at once, each with a key of its own."""
         serials = range(self._serial, self._serial + _CALLERS)
         await asyncio.gather(*(self._store(self._case(serial)) for serial in serials))
-        rates, latencies = [], []
+        rates = []
         done: list[tuple[Case, Any]] = []
 
         async def caller(cases: list[Case]) -> None:
             for case in cases:
-                start = perf_counter()
                 done.append((case, await self._contender.call(case)))
-                latencies.append((perf_counter() - start) * 1e6)
 
         for _ in self._turns():
             work = [[self._case(serial) for _ in range(_CALLS_PER_CALLER)] for serial in serials]
+            await self._contender.rest()
             calls, start = self._contender.provider_calls, perf_counter()
             await asyncio.gather(*map(caller, work))
             rates.append(len(done) / (perf_counter() - start))
             self._verify(done, calls, live=False)
             done.clear()
-        warm = latencies[_WARM_UPS * _CALLERS * _CALLS_PER_CALLER :]
-        return _warm({"per-second": rates}) | {"latency": warm}
+        return _warm({"per-second": rates})
+
+    async def sequence(self, calls: int) -> float:
+        """What the cache adds, in all, to that many misses in a row."""
+        total = 0.0
+        for _ in range(calls):
+            total += (await self._time(self._next_case(), live=True)).returned
+            total -= await self._time_bare(self._case())
+        return total
+
+    async def resumption(self, seconds: float) -> float:
+        """The time until a new request is written and then hits."""
+        start = perf_counter()
+        while not await self._is_cached(self._next_case()):
+            verify(perf_counter() < start + seconds, "caching did not resume")
+        return (perf_counter() - start) * 1e6
 
     async def _added(self) -> Samples:
         samples: Samples = {"caller": [], "with-write": []}
@@ -147,7 +160,7 @@ class Bench:
     async def _clock(
         self, call: Callable[[Case], Awaitable[Any]], case: Case, *, settles: bool
     ) -> tuple[Any, Timing]:
-        await asyncio.sleep(0)  # What the last call left on the loop is not this one's cost.
+        await self._contender.rest()
         start = perf_counter()
         result = await call(case)
         returned = perf_counter()
@@ -198,4 +211,5 @@ class Bench:
 
 
 def _warm(samples: Samples) -> Samples:
-    return {metric: values[_WARM_UPS:] for metric, values in samples.items()}
+    """Drops the first fifth of the calls."""
+    return {name: values[max(_WARM_UPS, len(values) // 5) :] for name, values in samples.items()}

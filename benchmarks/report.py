@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.figures import Results, unit_of
+from benchmarks.figures import Results, number, unit_of
 from benchmarks.goals import Verdict, lead
 from benchmarks.jobs import LITELLM, NEMO, OURS, Missing
 from benchmarks.lab import Lab
@@ -56,7 +56,8 @@ def markdown(facts: dict[str, str], results: Results, verdicts: list[Verdict]) -
         "# Benchmark results",
         "\n".join(f"- {name}: {value}" for name, value in facts.items()),
         "## Figures",
-        "Each is p50 / p99, or a median alone. The lead is over the faster peer's p50.",
+        "A time is p50 / p99; under 100 samples (`results.json` has the counts), p99 is the worst "
+        "of them.\nThe lead is over the faster peer's p50. An empty cell was not measured.",
         _table(["Row", "Unit", *ALL, "Lead"], _figure_lines(results)),
         "\n".join(gaps),
         "## Goals",
@@ -65,24 +66,24 @@ def markdown(facts: dict[str, str], results: Results, verdicts: list[Verdict]) -
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def number(value: float) -> str:
-    return f"{value:,.{0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 2}f}"
-
-
 def _figure_lines(results: Results) -> Iterator[list[str]]:
-    for name in results.figures:
-        ratio = ""
+    for name, figures in results.figures.items():
+        unit, ratio = unit_of(name), ""
         with suppress(KeyError):
-            ratio = "" if unit_of(name) == "%" else f"{lead(name, results):.1f}x"
-        yield [name, unit_of(name), *(_cell(results, name, each) for each in ALL), ratio]
+            ratio = "" if unit == "%" else f"{lead(name, results):.1f}x"
+        if unit == "µs" and min(figure.p50 for figure in figures.values()) >= 10_000:
+            unit = "ms"
+        yield [name, unit, *(_cell(results, name, each, unit) for each in ALL), ratio]
 
 
-def _cell(results: Results, name: str, contender: str) -> str:
+def _cell(results: Results, name: str, contender: str, unit: str) -> str:
     if gap := results.gap(name, contender):
         return gap.partition(":")[0]
     if (figure := results.figures[name].get(contender)) is None:
         return ""
-    return number(figure.p50) + (f" / {number(figure.p99)}" if unit_of(name) == "µs" else "")
+    if scale := {"µs": 1, "ms": 1000}.get(unit):
+        return f"{number(figure.p50 / scale)} / {number(figure.p99 / scale)}"
+    return number(figure.p50)
 
 
 def _table(header: list[str], lines: Iterable[Iterable[str]]) -> str:

@@ -16,6 +16,7 @@ TENFOLD = {
     "image": ("image-500kB", "image-5MB"),
     "chunks": ("2000-chunks", "20000-chunks"),
 }
+OUTAGES = ("down-at-start", "frozen", "killed")
 ALL, WITH_NEMO = (OURS, NEMO, LITELLM), (OURS, NEMO)
 
 
@@ -29,12 +30,15 @@ class Row:
     backend: str = "in_memory"
     surface: str = CHAT
     streamed: bool = False
+    variant: str = ""
 
 
 def rows() -> Iterator[Row]:
     """In running order, with the rows that a goal compares next to each other."""
     yield from _hits()
     yield from _live_calls()
+    yield from _wrapped_clients()
+    yield from _scenarios()
     yield from _processes()
 
 
@@ -80,6 +84,26 @@ def _live_calls() -> Iterator[Row]:
         yield Row(f"marking/{name}", "bypass", "long", interface="marking", surface=SURFACES[name])
 
 
+def _wrapped_clients() -> Iterator[Row]:
+    for side in ("async", "sync"):
+        row = partial(Row, measure="hit_beside_bare", interface=f"sdk-{side}")
+        for size in SIZES:
+            yield row(f"wrapped/{side}/chat/{size}", size=size)
+        for name, surface in OTHER_SURFACES.items():
+            yield row(f"wrapped/{side}/{name}/small", surface=surface)
+        yield row(f"wrapped/{side}/stream/small", measure="hit", streamed=True)
+
+
+def _scenarios() -> Iterator[Row]:
+    for outage in OUTAGES:
+        yield Row(f"outage/{outage}", "outage", variant=outage)
+    for recordings in ("10", "10000"):
+        yield Row(f"replay/{recordings}", "replay", variant=recordings)
+
+
 def _processes() -> Iterator[Row]:
+    for size in ("small", "agent"):
+        yield Row(f"gateway/{size}", "gateway", size, WITH_NEMO)
+    yield Row("run", "run_command")
     yield Row("import/package", "import_package", contenders=ALL)
     yield Row("import/runtime", "import_runtime", contenders=WITH_NEMO)

@@ -4,9 +4,11 @@ import base64
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from random import Random
 
 from benchmarks.jobs import SERIAL, Case, Json, Missing
+from relay_async import BlockingRuntime, LLMRequest
 from tests import resources
 from tests.providers import CHAT, GEMINI, MESSAGES, NAMES, RESPONSES, answer_with, body, chunks_with
 
@@ -53,7 +55,7 @@ class _Turn:
 
 def cases(size: str, surface: str, *, streamed: bool, sampled: bool) -> list[Case]:
     if size == "recordings":
-        return list(_recorded(surface))
+        return list(islice(filter(_is_cacheable, _recorded(surface)), _RECORDINGS_PER_SURFACE))
     if size == "tool":
         return [_tool_case()]
     random, shape = Random(0), SHAPES[size]
@@ -174,7 +176,7 @@ _WRITERS = {CHAT: _chat, RESPONSES: _responses, MESSAGES: _messages, GEMINI: _ge
 
 
 def _recorded(surface: str) -> Iterator[Case]:
-    """A seeded sample of the buffered successes, no two with the same request."""
+    """The buffered successes in a seeded order, no two with the same request."""
     if not (resources.SHARED / "recordings").exists():
         raise Missing("the recordings")
     usable = {
@@ -182,8 +184,17 @@ def _recorded(surface: str) -> Iterator[Case]:
         for exchange in resources.recordings()
         if (exchange["surface"], exchange["status"], exchange["stream"]) == (surface, 200, False)
     }
-    for exchange in Random(0).sample(list(usable.values()), _RECORDINGS_PER_SURFACE):
+    for exchange in Random(0).sample(list(usable.values()), len(usable)):
         url = f"http://127.0.0.1{exchange['path']}"
         answer = json.loads(exchange["response"])
         request = exchange["request"] | ({"store": False} if surface == RESPONSES else {})
         yield Case(surface, NAMES[surface], request, answer, [], "", url)
+
+
+def _is_cacheable(case: Case) -> bool:
+    """Some use hosted tools or state. Leaving those out gives each contender the same sample."""
+    config = {"response_cache": {"namespace": "sample", "cache_nondeterministic": True}}
+    request = LLMRequest({}, case.body, url=case.url)
+    with BlockingRuntime(config) as runtime:
+        runtime.execute(case.provider, request, lambda _: case.answer)
+        return runtime.explain(case.provider, request).status == "hit"

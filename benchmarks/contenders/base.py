@@ -25,6 +25,10 @@ class Contender:
     async def settle(self) -> None:
         """Waits for the writes that calls have left to the background."""
 
+    async def rest(self) -> None:
+        """Lets all else that calls have left on the loop run, so that the next is not charged."""
+        await asyncio.sleep(0)
+
     async def call(self, case: Case) -> Any:
         raise NotImplementedError
 
@@ -36,7 +40,7 @@ class Contender:
 
     def is_right(self, case: Case, result: Any) -> bool:
         if case.chunks:
-            return "".join(map(_text_in, result)) == case.text
+            return "".join(map(text_in, result)) == case.text
         return bool(result == case.answer)
 
     def provider(self, case: Case) -> Any:
@@ -62,7 +66,7 @@ class Contender:
         return chunks
 
 
-def _text_in(chunk: Json) -> str:
+def text_in(chunk: Json) -> str:
     match chunk:
         case (
             {"choices": [{"delta": {"content": str(text)}}]}

@@ -1,18 +1,19 @@
 """LiteLLM, with its own mock as the provider.
 
 What its cache adds is measured against LiteLLM with no cache, so the rest of it is not counted.
+Its provider calls are counted by its own `cache_hit` flag.
 """
 
 import asyncio
+import os
 from typing import Any
 
 import litellm
 from litellm.caching import Cache, caching_handler
+from litellm.litellm_core_utils.logging_worker import GLOBAL_LOGGING_WORKER
 
 from benchmarks.contenders.base import Contender
 from benchmarks.jobs import Case
-
-litellm.telemetry = False
 
 
 class Async(Contender):
@@ -24,6 +25,10 @@ class Async(Contender):
 
     async def settle(self) -> None:
         await asyncio.gather(*caching_handler._PENDING_CACHE_WRITES)
+
+    async def rest(self) -> None:
+        await super().rest()
+        await GLOBAL_LOGGING_WORKER.flush()
 
     async def call(self, case: Case) -> Any:
         litellm.cache = self.cache
@@ -39,8 +44,10 @@ class Async(Contender):
         return bool(result.choices[0].message.content == case.text)
 
     async def _complete(self, case: Case) -> Any:
+        # Without the prefix it matches `api_base` against every provider, which doubles a hit.
+        body = case.body | {"model": f"openai/{case.body['model']}"}
         result = await litellm.acompletion(
-            **case.body, api_base="http://127.0.0.1:9", api_key="stand-in", mock_response=case.text
+            **body, api_base=os.environ["OPENAI_BASE_URL"], mock_response=case.text
         )
         self.provider_calls += not result._hidden_params.get("cache_hit")
         return await self.drain(result) if case.chunks else result
