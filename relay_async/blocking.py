@@ -5,10 +5,10 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
 from functools import partial, wraps
-from inspect import iscoroutinefunction
-from multiprocessing import parent_process, util
+from inspect import iscoroutine, iscoroutinefunction
+from multiprocessing import util
 from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar
 
 from relay_async.cache.explain import Explanation
@@ -97,7 +97,7 @@ class BlockingRuntime(RuntimeBase):
         self, provider: str, request: LLMRequest, call: Callable[[LLMRequest], Iterable[Any]]
     ) -> BlockingStream:
         caller, core = self._caller(), self._core
-        managed = Call(provider, partial(caller.iterate, call), current_options())
+        managed = Call(provider, partial(caller.iterate, _call_sync, call), current_options())
         chunks = LLMStream(partial(core.streams.handle, managed, request), core.lifecycle.ensure)
         return BlockingStream(caller, chunks)
 
@@ -143,10 +143,8 @@ class BlockingRuntime(RuntimeBase):
         return wrap_sync(client, self.transport)
 
     def _handle(self, route: Route, call: Call, request: Any) -> Any:
-        if iscoroutinefunction(call.run):
-            raise TypeError("An async function needs an AdaptiveRuntime")
         caller = self._caller()
-        call.run = partial(caller.run, call.run)
+        call.run = partial(caller.run, _call_sync, call.run)
 
         async def work() -> Any:
             await self._core.lifecycle.ensure()
@@ -168,8 +166,6 @@ class BlockingRuntime(RuntimeBase):
                 self._portal = weakref.ref(portal)
             if not self._is_shut_down:  # Otherwise the call runs live, and the thread ends with it.
                 _STARTED[self] = portal
-                if parent_process() is not None:  # Such a child may exit without `atexit`.
-                    util.Finalize(None, _stop_all, exitpriority=0)
             return portal
 
     def _start_afresh(self) -> None:
@@ -180,6 +176,14 @@ class BlockingRuntime(RuntimeBase):
         self._core.lifecycle.forget_loop()
         if self._core.engine is not None:
             self._core.engine.reopen_backend()
+
+
+def _call_sync(function: Callable[[Any], T], request: Any) -> T:
+    if iscoroutine(result := function(request)):
+        result.close()
+    elif not isinstance(result, AsyncIterable) or isinstance(result, Iterable):
+        return result
+    raise TypeError("An async function needs an AdaptiveRuntime")
 
 
 def _stop_all() -> None:
@@ -194,6 +198,13 @@ def _after_fork() -> None:
     _STARTED.clear()
 
 
+def _at_worker_exit(stop: Callable[[], None]) -> None:
+    """A child of `multiprocessing` may exit without `atexit`."""
+    util.Finalize(None, stop, exitpriority=0)
+
+
 atexit.register(_stop_all)
+_at_worker_exit(_stop_all)
+util.register_after_fork(_stop_all, _at_worker_exit)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)

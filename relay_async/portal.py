@@ -5,6 +5,7 @@ function, it hands that back as a job, so the provider call stays on the caller'
 """
 
 import asyncio
+import os
 import selectors
 import socket
 import sys
@@ -25,6 +26,16 @@ _INTERRUPTED = "The thread that was making this call was interrupted"
 
 
 class _Loop(asyncio.SelectorEventLoop):
+    def __init__(self) -> None:
+        # A forked child shares its parent's epoll set, and could take sockets out of it.
+        super().__init__(getattr(selectors, "PollSelector", selectors.SelectSelector)())
+        self._process = os.getpid()
+
+    def call_exception_handler(self, context: dict[str, Any]) -> None:
+        """Silent about a stream that was still open at exit, or that a forked child inherited."""
+        if not sys.is_finalizing() and self._process == os.getpid():
+            super().call_exception_handler(context)
+
     async def getaddrinfo(self, host: Any, port: Any, **hints: Any) -> Any:
         try:
             return await super().getaddrinfo(host, port, **hints)
@@ -36,9 +47,7 @@ class Portal:
     """The loop runs for as long as anyone holds the portal."""
 
     def __init__(self) -> None:
-        # A forked child shares its parent's epoll set, and could take sockets out of it.
-        selector = getattr(selectors, "PollSelector", selectors.SelectSelector)()
-        self.loop = _Loop(selector)
+        self.loop = _Loop()
         stop = self.loop.create_future()
         self.thread = threading.Thread(
             target=_run_loop, args=(self.loop, stop), name="relay-async", daemon=True
@@ -152,7 +161,8 @@ class Caller:
             while (item := await self.run(next, items, _END)) is not _END:
                 yield item
         finally:
-            if items.gi_frame is not None:
+            # Once stranded, this is the garbage collector, and starting a thread would hang.
+            if items.gi_frame is not None and not self._is_stranded():
                 await self.run(items.close)
 
     def _is_stranded(self) -> bool:
