@@ -1,5 +1,6 @@
 """Things from outside the repository: skipped on a user's machine, required in CI."""
 
+import gc
 import gzip
 import json
 import os
@@ -34,4 +35,6 @@ def program(name):
 def recordings():
     """Every recorded exchange. The list is shared between tests: copy before changing one."""
     with gzip.open(shared_file("recordings/recordings.jsonl.gz"), "rt") as lines:
-        return [json.loads(line) for line in lines]
+        loaded = [json.loads(line) for line in lines]
+    gc.freeze()  # Or each later `gc.collect()` would walk them all.
+    return loaded

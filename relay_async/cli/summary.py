@@ -57,6 +57,6 @@ def failure(stats: Stats, mode: str, folder: Path | None) -> str | None:
         fix = f"--record {folder}" if folder else 'mode = "record"'
         absent = f" ({folder} does not exist)" if folder and not folder.exists() else ""
         return f"{count(stats.misses, 'call')} had no recording{absent}; run again with {fix}"
-    if mode == "record" and stats.store_errors:
+    if mode == "record" and (stats.store_errors or stats.misses_by_reason[Reason.STORE_ERROR]):
         return "some recordings could not be read or written; check the folder and its files"
     return None

@@ -1,4 +1,4 @@
-"""One way to drive the sync and the async side, so that each test is written once."""
+"""One way to drive sync clients, async clients and the gateway, so that a test is written once."""
 
 import asyncio
 import inspect
@@ -13,10 +13,14 @@ from functools import partial
 import anthropic
 import httpx2
 import openai
+import pytest
 from aiohttp import web
 from google import genai
 
 from relay_async import AdaptiveRuntime, BlockingRuntime
+from relay_async.gateway.server import serving
+from relay_async.gateway.settings import Settings, listen, url_of
+from relay_async.gateway.upstreams import Upstream
 from tests.providers import CHAT, GEMINI, PATHS, body, chunks_with, config, text_of
 from tests.streams import oracle
 from tests.upstream import events
@@ -25,6 +29,8 @@ KEY = "sk-first-0123456789abcdef"
 SSE = {"content-type": "text/event-stream"}
 # Loading the system's certificates for each client would take most of these tests' time.
 NO_CERTIFICATES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+wrapped_only = pytest.mark.parametrize("kind", ["async", "sync"])
 
 
 async def on_own_thread(function, *args, **kwargs):
@@ -51,8 +57,15 @@ class Side:
         self.runtimes.append(self.runtime)
         self.marks = []
         self.runtime.subscribe(self.marks.append)
-        self.http = self.runtime.wrap(self.plain_http(base_url=self.upstream.url))
+        self.http = self.cached(self.plain_http(base_url=self.upstream.url))
         return self.runtime
+
+    def cached(self, client):
+        return self.runtime.wrap(client)
+
+    @property
+    def sdk_url(self):
+        return self.upstream.url
 
     async def stop(self):
         for http in self._https:
@@ -67,7 +80,7 @@ class Side:
 
     def sdk(self, name, **options):
         """An unwrapped client of an official SDK, for the upstream."""
-        url = self.upstream.url
+        url = self.sdk_url
         if name == "genai":
             tls = {"verify": NO_CERTIFICATES, "ssl": NO_CERTIFICATES}
             settings = {"base_url": url, "client_args": tls, "async_client_args": tls, **options}
@@ -129,6 +142,53 @@ class Side:
 
     async def ask(self, surface=CHAT, **details):
         return text_in(await self.post(surface, **details), surface)
+
+
+class GatewaySide(Side):
+    """Async clients, and a gateway on the test's own loop. Its upstreams are named by port."""
+
+    def __init__(self, upstream):
+        super().__init__(True, upstream)
+        self._stop = asyncio.Event()
+        self._servers = []
+
+    def start(self, settings=None, *, access_token=None, **fields):
+        self.upstreams = {}
+        listener = listen("127.0.0.1", 0)
+        self.url = url_of(listener)
+        runtime = super().start(settings, **fields)
+        served = Settings(upstreams=self.upstreams, access_token=access_token, drain_seconds=0)
+        self._servers.append(asyncio.create_task(self._serve(runtime._core, served, listener)))
+        return runtime
+
+    async def stop(self):
+        for http in self._https:
+            await http.aclose()
+        self._stop.set()
+        await asyncio.gather(*self._servers)
+
+    def cached(self, client):
+        if isinstance(client, httpx2.AsyncClient):
+            client.event_hooks["request"].append(self._aim_at_gateway)
+        return client
+
+    @property
+    def sdk_url(self):
+        return self.route(self.upstream.url)
+
+    def route(self, url):
+        """The gateway's URL for one on loopback."""
+        url = httpx2.URL(url)
+        name = str(url.port)
+        self.upstreams[name] = Upstream(name, f"http://127.0.0.1:{name}")
+        return f"{self.url}/{name}{url.raw_path.decode()}".rstrip("/")
+
+    async def _aim_at_gateway(self, request):
+        request.url = httpx2.URL(self.route(request.url))
+
+    async def _serve(self, core, settings, listener):
+        async with serving(core, settings, listener):
+            await self._stop.wait()
 
 
 def text_in(response, surface=CHAT):

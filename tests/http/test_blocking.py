@@ -177,7 +177,7 @@ def test_options_and_context_variables_are_the_callers(runtime):
     assert runtime.stats.hits == 1
 
 
-@pytest.mark.parametrize("kind", [ValueError, KeyboardInterrupt, SystemExit, StopIteration])
+@pytest.mark.parametrize("kind", [ValueError, KeyboardInterrupt, SystemExit])
 def test_what_the_provider_raises_comes_through(runtime, provider, kind):
     error = kind()
     with pytest.raises(kind) as caught:

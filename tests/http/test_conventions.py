@@ -9,7 +9,7 @@ from aiohttp import web
 from relay_async import LLMRequest, options
 from relay_async.cache import engine
 from relay_async.http import conventions
-from tests.http.support import KEY, replying, status, text_in
+from tests.http.support import KEY, replying, status, text_in, wrapped_only
 from tests.providers import CHAT, GEMINI, PATHS, SURFACES, answer_with, body, chunks_with, text_of
 from tests.streams import oracle
 
@@ -81,12 +81,18 @@ async def test_only_if_cached_never_goes_live(side):
     assert [await side.ask(), await side.ask(**control("only-if-cached"))] == ["answer 1"] * 2
 
 
-async def test_the_partition_header_is_keyed_inside_the_option_and_not_sent(side):
-    header = {"headers": {"X-Relay-Partition": "a"}}
-    assert [await side.ask(**header), await side.ask()] == ["answer 1", "answer 2"]
-    with options(partition="a"):
-        assert [await side.ask(), await side.ask(**header)] == ["answer 1", "answer 3"]
+async def test_the_partition_header_is_keyed_and_not_sent(side):
+    answers = [await side.ask(headers={"X-Relay-Partition": label}) for label in "aba"]
+    assert [*answers, await side.ask()] == ["answer 1", "answer 2", "answer 1", "answer 3"]
     assert not any("x-relay-partition" in seen.headers for seen in side.upstream.seen)
+
+
+@wrapped_only
+async def test_the_partition_header_is_keyed_inside_the_option(side):
+    header = {"headers": {"X-Relay-Partition": "a"}}
+    await side.post(**header)
+    with options(partition="a"):
+        assert [await side.ask(), await side.ask(**header)] == ["answer 1", "answer 2"]
 
 
 async def test_a_hit_replays_no_header_of_the_first_caller(side):
@@ -95,7 +101,7 @@ async def test_a_hit_replays_no_header_of_the_first_caller(side):
     headers = {"authorization": f"Bearer {KEY}"}
     live, hit = await side.post(headers=headers), await side.post(headers=headers)
     assert set(private) <= set(live.headers.multi_items())
-    assert set(hit.headers) == {"content-type", "cache-status", "age"}
+    assert set(hit.headers) - {"content-length", "date"} == {"content-type", "cache-status", "age"}
     assert hit.content == live.content
 
 
@@ -139,6 +145,7 @@ async def test_spacing_and_field_order_do_not_matter(side):
     assert status(response) == "hit"
 
 
+@wrapped_only
 async def test_odd_request_headers_arrive(side):
     async def echo(request):
         return web.json_response(
@@ -151,6 +158,7 @@ async def test_odd_request_headers_arrive(side):
         assert b", ".join(map(bytes.fromhex, response.json())) == b", ".join(values)
 
 
+@wrapped_only
 async def test_a_redirect_is_left_to_the_client(side):
     side.upstream.handler = replying(b"", 307, {"location": "/elsewhere"})
     response = await side.post()

@@ -1,4 +1,4 @@
-"""Real providers' traffic, served on loopback, through the transport."""
+"""Real providers' traffic, served on loopback, through the transports and the gateway."""
 
 import json
 
@@ -53,4 +53,4 @@ async def test_live_bytes_are_identical_and_complete_answers_hit(side, surface):
             assert view_of_response(recording, repeat) == oracle.view_of(recording), name
         else:
             assert side.upstream.seen.pop() and repeat.content == live.content, name
-    assert side.runtime.stats.hits > len(chosen) / 4
+    assert side.runtime.stats.hits > len(chosen) / 6, "most Responses calls are stateful"

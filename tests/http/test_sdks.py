@@ -9,7 +9,7 @@ import pytest
 from google.genai import errors as genai_errors
 
 from relay_async import CacheMiss, options
-from tests.http.support import SSE, replying
+from tests.http.support import SSE, replying, wrapped_only
 from tests.providers import CHAT, GEMINI, MESSAGES, RESPONSES, answer_with, body
 from tests.streams import oracle, samples
 from tests.upstream import events
@@ -33,10 +33,10 @@ class City(pydantic.BaseModel):
 class Api:
     """One surface of one wrapped client."""
 
-    def __init__(self, side, name, surface, client=None):
+    def __init__(self, side, name, surface, **options):
         side.start(cache_nondeterministic=True)
         self.side, self.surface = side, surface
-        self.client = side.runtime.wrap(client or side.sdk(name))
+        self.client = side.cached(side.sdk(name, **options))
         self.arguments = body(surface)
         if surface == MESSAGES:
             del self.arguments["temperature"]
@@ -152,13 +152,14 @@ async def test_with_options_and_raw_responses_stay_cached(side, name, surface):
 
 @pytest.mark.parametrize("name", ["openai", "azure"])
 async def test_embeddings_are_cached_a_whole_batch_at_a_time(side, name):
-    create = side.runtime.wrap(side.sdk(name)).embeddings.create
+    create = side.cached(side.sdk(name)).embeddings.create
     batches = [["b"], ["a", "b", "c", "a"], ["b", "a", "c", "a"], ["a", "b", "c", "a"]]
     answers = [await side.do(create, model="embed", input=batch) for batch in batches]
     assert [answer.data[0].embedding for answer in answers] == [[1], [2], [3], [2]]
     assert answers[3] == answers[1]
 
 
+@wrapped_only
 @every_client
 async def test_options_reach_the_client(side, name, surface):
     api = Api(side, name, surface)
@@ -172,6 +173,7 @@ async def test_options_reach_the_client(side, name, surface):
     assert side.upstream.calls == 3
 
 
+@wrapped_only
 @every_client
 async def test_only_if_cached_raises_cache_miss_without_retries(side, name, surface):
     api = Api(side, name, surface)
@@ -194,7 +196,7 @@ async def test_the_sdks_read_our_errors_and_do_not_retry(side, name, surface):
 @pytest.mark.parametrize(("name", "surface"), [("openai", CHAT), ("anthropic", MESSAGES)])
 async def test_the_sdk_retries_as_it_was_told_to(side, name, surface):
     side.upstream.handler = replying({"error": {}}, 429, {"retry-after-ms": "1"})
-    api = Api(side, name, surface, side.sdk(name, max_retries=3))
+    api = Api(side, name, surface, max_retries=3)
     with pytest.raises((openai.RateLimitError, anthropic.RateLimitError)):
         await api.buffered()
     assert side.upstream.calls == 4

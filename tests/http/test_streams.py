@@ -5,12 +5,13 @@ import gc
 import gzip
 import json
 import zlib
+from itertools import product
 
 import httpx2
 import pytest
 
 from relay_async.http import recorder
-from tests.http.support import SSE, Held, hold, replying, status, text_in
+from tests.http.support import SSE, Held, hold, replying, status, text_in, wrapped_only
 from tests.providers import CHAT, GEMINI, MESSAGES, SURFACES, answer_with, chunks_with, until
 from tests.streams.samples import TEXT
 from tests.upstream import events
@@ -61,9 +62,12 @@ async def test_awkward_framing_and_compression(side, encoding, stream):
     held.release.set()
     live, hit = await side.post(stream=stream), await side.post(stream=stream)
     assert (live.content, text_in(hit), status(hit)) == (plain, TEXT, "hit")
-    assert not {"content-encoding", "content-length"} & {*live.headers, *hit.headers}
+    assert "content-encoding" not in {*live.headers, *hit.headers}
+    assert "content-length" not in live.headers
+    assert int(hit.headers.get("content-length", len(hit.content))) == len(hit.content)
 
 
+@wrapped_only
 async def test_a_broken_compressed_body_is_the_usual_error(side):
     side.upstream.handler = replying(b"not gzip", headers={"content-encoding": "gzip"})
     with pytest.raises(httpx2.DecodingError):
@@ -116,6 +120,7 @@ async def test_a_failed_refresh_passes_through_and_keeps_the_old_entry(side, str
     assert await side.ask(stream=stream) == "answer 1"
 
 
+@wrapped_only
 async def test_an_unreachable_upstream_is_the_usual_error(side):
     side.upstream.stop()
     with pytest.raises(httpx2.ConnectError) as caught:
@@ -131,7 +136,9 @@ async def test_an_oversized_stream_is_delivered_but_not_stored(side, monkeypatch
 
 @cacheable_or_not
 @pytest.mark.parametrize("reads", [0, 1])
-@pytest.mark.parametrize("how", ["closed", "dropped"])
+@pytest.mark.parametrize(
+    ("kind", "how"), [*product(["async", "sync"], ["closed", "dropped"]), ("gateway", "closed")]
+)
 async def test_an_abandoned_stream_closes_the_upstream(side, temperature, reads, how):
     side.upstream.handler = held = Held()
     response = await side.open(temperature=temperature)
@@ -145,7 +152,7 @@ async def test_an_abandoned_stream_closes_the_upstream(side, temperature, reads,
 
 
 @cacheable_or_not
-@pytest.mark.parametrize("side", ["async"], indirect=True)
+@pytest.mark.parametrize("kind", ["async"])
 async def test_cancelling_or_closing_in_mid_read_closes_the_upstream(side, temperature):
     for count, error in enumerate((asyncio.CancelledError, httpx2.ReadError), 1):
         side.upstream.handler = held = Held()

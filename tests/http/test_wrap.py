@@ -17,6 +17,11 @@ SDKS = ["openai", "azure", "anthropic", "genai"]
 QUESTION = {"model": "gemini-2.5-flash", "contents": "Hi", "config": {"temperature": 0}}
 
 
+@pytest.fixture(params=["async", "sync"])
+def kind(request):
+    return request.param
+
+
 def owning(side, name):
     """A client that makes its own connections, and closes them when it is collected."""
     return side.sdk(name) if name == "genai" else side.sdk(name, http_client=None)

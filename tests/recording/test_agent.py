@@ -2,15 +2,16 @@
 
 import os
 import socket
-import subprocess
 import sys
 from contextlib import contextmanager
+from functools import partial
 from urllib.parse import urlsplit
 
 import openai
 import pytest
 
 from relay_async import BlockingRuntime
+from tests.commands import asking, relay
 from tests.recording import agent
 from tests.recording.support import KEY, ToolUsingModel, files_in, settings, state_of, text_in
 from tests.upstream import Upstream
@@ -19,17 +20,7 @@ QUESTION = "What is the weather like in Lisbon at this time of year?"
 CALLS = 11
 KEY_VARIABLES = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY")
 
-ASK = """
-import json, os, sys, urllib.request
-for prompt in sys.argv[1:]:
-    messages = [{"role": "system", "content": prompt}, {"role": "user", "content": "Hello"}]
-    body = json.dumps({"model": "gpt-4o", "temperature": 0, "messages": messages}).encode()
-    url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
-    try:
-        urllib.request.urlopen(urllib.request.Request(url, body)).read()
-    except OSError:
-        pass
-"""
+run = partial(relay, "run")
 
 
 @pytest.fixture
@@ -55,17 +46,6 @@ def no_connections(upstream):
 def converse(folder, mode, question=QUESTION):
     with BlockingRuntime(settings(folder, mode)) as runtime:
         return list(agent.converse(question, runtime.wrap))
-
-
-def run(*arguments):
-    command = [sys.executable, "-c", "from relay_async.cli import main; main()", "run"]
-    return subprocess.run(
-        [*command, *map(str, arguments)], capture_output=True, text=True, timeout=120
-    )
-
-
-def ask(*prompts):
-    return "--", sys.executable, "-c", ASK, *prompts
 
 
 def test_wrapped_clients(upstream, tmp_path, monkeypatch, capsys):
@@ -117,17 +97,17 @@ def converse_as_run_does(folder):
 
 
 def test_run_fails_after_a_swallowed_miss_and_prunes_only_after_a_success(upstream, tmp_path):
-    assert run("--record", tmp_path, *ask("Answer in French.", "Be rude.")).returncode == 0
+    assert run("--record", tmp_path, *asking("Answer in French.", "Be rude.")).returncode == 0
     (tmp_path / "notes.json").write_text("{}")
 
-    missed = run("--replay", tmp_path, "--prune", *ask("Answer in Welsh."))
+    missed = run("--replay", tmp_path, "--prune", *asking("Answer in Welsh."))
     assert missed.returncode != 0
     assert "at messages[0].content" in missed.stderr
     assert '- recorded: "Answer in French."' in missed.stderr
     assert '+ now:      "Answer in Welsh."' in missed.stderr
     assert len(files_in(tmp_path)) == 3
 
-    assert run("--replay", tmp_path, "--prune", *ask("Answer in French.")).returncode == 0
+    assert run("--replay", tmp_path, "--prune", *asking("Answer in French.")).returncode == 0
     assert len(files_in(tmp_path)) == 2
     assert "French" in text_in(tmp_path) and "notes.json" in text_in(tmp_path)
     assert upstream.calls == 2
@@ -135,10 +115,10 @@ def test_run_fails_after_a_swallowed_miss_and_prunes_only_after_a_success(upstre
 
 @pytest.mark.parametrize("flag", ["--replay", "--record"])
 def test_run_names_a_recording_with_a_merge_conflict(upstream, tmp_path, flag):
-    run("--record", tmp_path, *ask("Hi"))
+    run("--record", tmp_path, *asking("Hi"))
     [file] = files_in(tmp_path)
     file.write_text(f"<<<<<<< HEAD\n{file.read_text()}=======\n>>>>>>> theirs\n")
-    done = run(flag, tmp_path, *ask("Hi"))
+    done = run(flag, tmp_path, *asking("Hi"))
     assert done.returncode != 0
     assert f"{file} has merge-conflict markers" in done.stderr
     assert upstream.calls == 1
@@ -146,7 +126,7 @@ def test_run_names_a_recording_with_a_merge_conflict(upstream, tmp_path, flag):
 
 def test_run_explains_a_timestamp_in_the_system_prompt(upstream, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    done = run("--explain", *ask("It is 09:00:01.", "It is 09:00:02."))
+    done = run("--explain", *asking("It is 09:00:01.", "It is 09:00:02."))
     assert done.returncode == 0
     assert "differs from the nearest stored request at messages[0].content" in done.stderr
     assert "09:00" not in done.stderr

@@ -24,9 +24,10 @@ from tests.providers import (
 )
 
 URL = os.environ.get("RELAY_ASYNC_REAL_MODEL_URL", "").rstrip("/").removesuffix("/v1")
+needs_model = pytest.mark.skipif(not URL, reason="set RELAY_ASYNC_REAL_MODEL_URL to a server's URL")
 
 
-@pytest.mark.skipif(not URL, reason="set RELAY_ASYNC_REAL_MODEL_URL to a model server's URL")
+@needs_model
 @pytest.mark.parametrize("surface", [CHAT, RESPONSES, MESSAGES])
 async def test_a_hit_has_the_text_of_the_live_stream(surface):
     calls = []
