@@ -25,7 +25,8 @@ def served(upstream, *arguments):
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             line = process.stderr.readline()
-            assert (found := re.search(r"listening on (\S+)", line)), line
+            found = re.search(r"listening on (\S+)", line)
+            assert found, line
             process.url = found[1]
             yield process
         finally:

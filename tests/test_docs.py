@@ -4,13 +4,15 @@ import json
 import re
 import subprocess
 import sys
+import textwrap
+from importlib.util import find_spec
 
 import pytest
 from aiohttp import web
 
 from relay_async.config import read_plugins
 from tests.providers import CHAT, answer_with
-from tests.resources import ROOT
+from tests.resources import ROOT, unavailable
 from tests.scripts import run_script
 from tests.upstream import Upstream
 
@@ -18,7 +20,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+    found = re.findall(rf"^ *```{language}\n(.*?)^ *```", page.read_text("utf-8"), re.M | re.S)
+    return list(map(textwrap.dedent, found))
 
 
 def pages_with(language):
@@ -27,6 +30,8 @@ def pages_with(language):
 
 @pytest.mark.parametrize("page", pages_with("python"))
 def test_python_examples_run(page, tmp_path, sdk_environment):
+    if page.stem == "frameworks" and not all(map(find_spec, ["langchain_openai", "pydantic_ai"])):
+        unavailable("needs the recipes extra")
     script = tmp_path / "example.py"
     script.write_text("\n\n".join(blocks(page, "python")), "utf-8")
     done = subprocess.run(
@@ -34,6 +39,20 @@ def test_python_examples_run(page, tmp_path, sdk_environment):
     )
     assert done.returncode == 0, done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_the_recording_page_leads_to_an_offline_job(tmp_path, sdk_environment, monkeypatch):
+    [source] = blocks(ROOT / "docs/recording.md", "py")
+    (tmp_path / "test_app.py").write_text(source)
+
+    def passes(*options):
+        command = [sys.executable, "-m", "pytest", *options]
+        return not subprocess.run(command, cwd=tmp_path, timeout=120).returncode
+
+    assert passes("--relay-record") and sdk_environment.calls == 1
+    sdk_environment.stop()
+    monkeypatch.delenv("OPENAI_API_KEY")
+    assert passes()
 
 
 def test_the_quickstart_shows_a_miss_and_its_hit():
@@ -76,4 +95,4 @@ def sdk_environment(monkeypatch):
     with Upstream(call_a_tool_first) as upstream:
         for name, value in upstream.environment().items():
             monkeypatch.setenv(name, value)
-        yield
+        yield upstream
