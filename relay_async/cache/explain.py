@@ -24,8 +24,9 @@ from relay_async.reasons import Reason, advice_for, setting_for
 _MAX_ENTRIES = 20_000
 _MAX_SECONDS = 1.4
 _ENTRIES_BETWEEN_PAUSES = 32
-# Among ranked entries, a close match in this many is not worth trying to beat.
-_LIKELY_ENTRIES = 64
+# Among ranked entries, a close match in this many is not worth trying to beat. It has to cover the
+# ties: one in 64 of the requests that differ by a word has the same fingerprint.
+_LIKELY_ENTRIES = 512
 _CLOSE = 1.0
 _MAX_DIFFERENCES = 50
 _SHOWN_DIFFERENCES = 5
