@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import logging
 import re
 import sys
 from dataclasses import asdict
@@ -30,7 +29,6 @@ def main() -> int:
     chosen = [row for row in rows() if arguments.only.search(row.name)]
     if not chosen:
         parser.error(f"no row matches. The rows are: {' '.join(row.name for row in rows())}")
-    logging.getLogger("relay_async").setLevel(logging.ERROR)  # Outages are caused on purpose.
     rounds, seconds = (1, 0.1) if arguments.quick else (5, 0.15)
     with Lab({NEMO: arguments.nemo, LITELLM: arguments.litellm}) as lab:
         facts = report.environment(lab) | {"Rounds": str(rounds)}

@@ -82,7 +82,7 @@ def _start(lab: Lab, contender: str, folder: Path, owner: ExitStack) -> str:
         command += ["--bind", f"{HOST}:{port}", "--log-level", "error"]
         for name in ("openai", "anthropic", "chatgpt-codex"):
             command += [f"--{name}-base-url", upstream]
-    process = lab.spawn(command, owner, stdout=subprocess.DEVNULL)
+    process = lab.spawn(command, owner, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
     def is_listening() -> bool:
         verify(process.poll() is None, "the gateway did not start")

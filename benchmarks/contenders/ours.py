@@ -1,10 +1,14 @@
 """relay-async, through its runtimes' own methods."""
 
+import logging
 from typing import Any
 
 from benchmarks.contenders.base import Contender
 from benchmarks.jobs import Case, Json
 from relay_async import AdaptiveRuntime, BlockingRuntime, LLMRequest
+
+# Bypasses and outages are caused on purpose.
+logging.getLogger("relay_async").setLevel(logging.ERROR)
 
 
 class Async(Contender):
