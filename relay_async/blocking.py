@@ -108,7 +108,9 @@ class BlockingRuntime(RuntimeBase):
         def decorate(function: Callable[P, T]) -> Callable[P, T]:
             if iscoroutinefunction(function):
                 raise TypeError("An async function needs AdaptiveRuntime.tool()")
-            tool = ToolFunction(function, name, sys._getframe(1).f_locals)
+            tool = ToolFunction(
+                function, name or self._tool_name(function), sys._getframe(1).f_locals
+            )
 
             @wraps(function)
             def managed(*args: P.args, **kwargs: P.kwargs) -> T:

@@ -1,11 +1,15 @@
 """One call on its way through the runtime, and the options that it was made with."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
+
+from relay_async.errors import CacheMiss
+
+# Well short of where Redis's expiry times and Python's dates overflow.
+MAX_SECONDS = 1000 * 365 * 24 * 3600
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,8 +43,8 @@ def options(
     An inner block keeps what it does not set. Partitions nest, so that a sample label inside a
     tenant's block stays that tenant's.
     """
-    if ttl_seconds is not None and not 0 < ttl_seconds < math.inf:
-        raise ValueError("ttl_seconds must be a positive, finite number")
+    if ttl_seconds is not None and not 0 < ttl_seconds <= MAX_SECONDS:
+        raise ValueError(f"ttl_seconds must be above 0, and at most {MAX_SECONDS:,}")
     if max_age_seconds is not None and not max_age_seconds >= 0:
         raise ValueError("max_age_seconds must be zero or more")
     outer = _OPTIONS.get()
@@ -71,3 +75,8 @@ class Call:
     options: Options
     detail: Any = None
     """What one kind of call needs besides: a tool's types, or the HTTP request."""
+
+    def go_live(self, request: Any) -> Any:
+        if self.options.only_if_cached:
+            raise CacheMiss("The call is only_if_cached, and no cache is configured for it")
+        return self.run(request)

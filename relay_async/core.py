@@ -1,6 +1,6 @@
 """What the async and the blocking runtime both are: an engine, hooks, and the routes between."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -142,6 +142,7 @@ class RuntimeBase:
 
     def __init__(self, config: AdaptiveConfig | Mapping[str, Any]) -> None:
         self._core = Core(config)
+        self._tool_owners: dict[str, str] = {}
 
     @property
     def config(self) -> AdaptiveConfig:
@@ -164,3 +165,10 @@ class RuntimeBase:
         subscribers = self._core.marks.subscribers
         subscribers.append(callback)
         return partial(discard, subscribers, callback)
+
+    def _tool_name(self, function: Callable[..., Any]) -> str:
+        """A tool is its name, so two functions with one would get each other's results."""
+        name, owner = function.__name__, f"{function.__module__}.{function.__qualname__}"
+        if (first := self._tool_owners.setdefault(name, owner)) != owner:
+            raise ValueError(f'{first} is already the tool {name!r}; name {owner} with tool("...")')
+        return name

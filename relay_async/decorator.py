@@ -13,10 +13,10 @@ class ToolFunction:
     """Maps a function's own way of being called to a tool's arguments by name, and back."""
 
     def __init__(
-        self, function: Callable[..., Any], name: str | None, local_names: Mapping[str, Any]
+        self, function: Callable[..., Any], name: str, local_names: Mapping[str, Any]
     ) -> None:
         self._function = function
-        self._name = name or function.__name__
+        self._name = name
         self._signature = signature(function)
         self._local_names = {k: v for k, v in local_names.items() if isinstance(v, type)}
         kinds = {parameter.kind: key for key, parameter in self._signature.parameters.items()}

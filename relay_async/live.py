@@ -15,12 +15,12 @@ from relay_codecs.metering import Meter
 
 
 async def call_function(call: Call, arguments: Any) -> Any:
-    return await settled(call.run(arguments))
+    return await settled(call.go_live(arguments))
 
 
 async def call_provider(marks: Marks, call: Call, request: LLMRequest) -> Any:
     prices.preload()  # While the provider works.
-    answer = await settled(call.run(request))
+    answer = await settled(call.go_live(request))
     account(marks, Meter.of(answer), call, request)
     return answer
 
@@ -29,7 +29,7 @@ async def stream_provider(marks: Marks, call: Call, request: LLMRequest) -> Asyn
     prices.preload()
     meter = Meter()
     try:
-        async with aclosing(chunks_from(call.run, request)) as chunks:
+        async with aclosing(chunks_from(call.go_live, request)) as chunks:
             async for chunk in chunks:
                 meter.feed(chunk)
                 yield chunk

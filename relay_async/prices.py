@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import asyncio
 import atexit
-import logging
 import os
 import re
 import threading
@@ -19,13 +18,13 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
+from relay_async.log import logger
 from relay_codecs.usage import Usage
 
 if TYPE_CHECKING:
     from genai_prices.data_snapshot import DataSnapshot
     from genai_prices.types import ModelInfo, ModelPrice, Provider
 
-logger = logging.getLogger(__name__)
 
 _REMEMBERED_MODELS = 1024
 _LONGEST_MODEL_NAME = 512

@@ -99,7 +99,9 @@ class AdaptiveRuntime(RuntimeBase):
         core = self._core
 
         def decorate(function: Callable[..., Any]) -> Any:
-            tool = ToolFunction(function, name, sys._getframe(1).f_locals)
+            tool = ToolFunction(
+                function, name or self._tool_name(function), sys._getframe(1).f_locals
+            )
 
             @wraps(function)
             async def managed(*args: Any, **kwargs: Any) -> Any:

@@ -13,8 +13,8 @@ SDK_HEADERS = ("x-stainless-lang", "x-goog-api-client")
 _SECRET_NAME = re.compile(r"auth|key|token|secret|passw|credential|signature|jwt|^(sig|code)$")
 # A recording's key leaves secrets out, so taking one of these for a secret would mix up answers.
 _ONLY_LOOKS_SECRET = re.compile(
-    r"idempotency.?(key|token)|(page|next|continuation|max).?token|tokenizer"
-    r"|(cache|sort).?key|keyword|author(?!i[sz])"
+    r"idempotency.?(key|token)|(page|next|continuation|max).?token|tokens|tokenizer|token.?limit"
+    r"|(cache|sort|model).?key|keyword|author(?!i[sz])"
 )
 
 _TOOL_FIELDS = frozenset({"tools", "mcp_servers", "data_sources"})
@@ -30,7 +30,12 @@ _SECRET_ARGUMENT = re.compile(
     r"api.?key|authorization|passw|secret|credential|cookie|^headers$|(?<!page.)(?<!page)token$",
     re.IGNORECASE,
 )
-_URL_USER = re.compile(r"(?<=://)[^/?#]*@")
+_ISSUED_SECRET = re.compile(
+    rb'"((access|refresh|id|subject)_token|assertion|client_secret|api_key)"\s*:\s*["{]'
+    rb'|"(ek_|sk-|auth_tokens/)[\w-]{16}'
+)
+_LOGIN_FLAG = re.compile(r"oauth-[\d-]+")
+URL_LOGIN = re.compile(r"(?<=://)[^/?#]*@")
 _URL_PARAMETER = re.compile(r"(?<=[?&])([^=&#?]*)=[^&#]*")
 
 
@@ -87,7 +92,7 @@ def _strip_url(url: str) -> str:
     def blank(parameter: re.Match[str]) -> str:
         return f"{parameter[1]}=" if is_credential(parameter[1].lower()) else parameter[0]
 
-    return _URL_PARAMETER.sub(blank, _URL_USER.sub("", url, count=1))
+    return _URL_PARAMETER.sub(blank, URL_LOGIN.sub("", url, count=1))
 
 
 def mask_arguments(value: Any) -> Any:
@@ -102,6 +107,16 @@ def mask_arguments(value: Any) -> Any:
         name: "(secret)" if _SECRET_ARGUMENT.search(name) else mask_arguments(item)
         for name, item in value.items()
     }
+
+
+def trades_credentials(exchange: bytes) -> bool:
+    """Whether JSON for an endpoint that is not a model's, such as OAuth's, holds a secret."""
+    return bool(_ISSUED_SECRET.search(exchange))
+
+
+def without_login_flags(value: str) -> str:
+    """A version header without the flag that an SDK adds when it has signed in by OAuth."""
+    return ",".join(flag for flag in value.split(",") if not _LOGIN_FLAG.fullmatch(flag.strip()))
 
 
 def rejects_credential(status: int, body: bytes) -> bool:

@@ -78,6 +78,9 @@ class Engine:
         if plan.sequenced:
             self._number(plan, self.samples.take(plan.key))
         if (options.refresh or plan.bypass_rate) and (why := self._refreshes(plan, options)):
+            plan.hold_request()
+            if why == Reason.REFRESH:
+                self.flights.supersede(plan.key)
             self.report.bypass(plan.surface, why, plan)
             return Miss(self._ticket(plan, options, shared=False), why)
 
@@ -86,6 +89,7 @@ class Engine:
             if isinstance(found, Hit):
                 self.report.hit(plan, found.entry)
                 return found
+            plan.hold_request()
             if self.mode == "replay" or options.only_if_cached:
                 raise await self._refuse(plan, options, found)
             if self.explains_misses:
@@ -124,8 +128,10 @@ class Engine:
     async def invalidate(self, target: Plan | str) -> bool:
         if isinstance(target, Plan) and target.sequenced:
             self._number(target, self.samples.take_back_latest(target.key))
+        key = target if isinstance(target, str) else target.key
+        self.flights.supersede(key)
         try:
-            return await self.publisher.withdraw(target if isinstance(target, str) else target.key)
+            return await self.publisher.withdraw(key)
         except StoreError:
             if self.mode != "cache":
                 raise
@@ -187,6 +193,7 @@ class Engine:
             try:
                 data = self.store.get(key)
                 if not (data is None or isinstance(data, bytes)):
+                    plan.hold_request()
                     data = await data
                     draft = publisher.pending.get(key)  # One may have come meanwhile.
                 if draft is None:
@@ -200,6 +207,7 @@ class Engine:
                 if (draft := publisher.pending.get(key)) is None:
                     damaged = isinstance(error, UnreadableEntry)
                     return Reason.UNREADABLE if damaged else Reason.STORE_ERROR
+        plan.hold_request()
         return self._serve(plan, options, await draft.entry())
 
     async def _read_recording(self, plan: Plan, options: Options) -> Hit | str | None:

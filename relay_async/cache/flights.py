@@ -6,7 +6,7 @@ cancel it for all. The task belongs to the flight's members: the last to leave c
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from contextvars import ContextVar
 from time import monotonic
 from typing import Any, Protocol
@@ -15,6 +15,8 @@ from relay_async.cache.publisher import Draft
 from relay_async.reasons import Reason
 
 _MAX_READ_AHEAD = 256
+_TRIAL_SECONDS = 0.02
+_FINISH_SECONDS = 30.0
 
 _INSIDE: ContextVar[tuple[str, ...]] = ContextVar("relay_async.inside", default=())
 
@@ -25,9 +27,13 @@ class Claim(Protocol):
     key: str
     draft: Draft | None
     """The answer, once it is committed."""
+    refusal: str | None
+    """Why there will be none."""
 
     async def commit(self, result: Any) -> None: ...
     def abandon(self, reason: str) -> None: ...
+    def supersede(self) -> None: ...
+    def unlist(self) -> None: ...
 
 
 class Recorder(Protocol):
@@ -64,8 +70,15 @@ class Flight:
         try:
             while not self._is_over:
                 await self._change()
+        except asyncio.CancelledError:
+            self._suspect()
+            raise
         finally:
             await self._leave()
+
+    def _suspect(self) -> None:
+        """A member gave up waiting. If the call has hung, that member's retry must not join it."""
+        self.claim.unlist()
 
     def _launch(self, work: Callable[[], Awaitable[None]]) -> None:
         self._task = asyncio.get_running_loop().create_task(self._run(work))
@@ -141,9 +154,17 @@ class StreamFlight(Flight):
     """
 
     def __init__(
-        self, claim: Claim, shape: Hashable | None, recorder: Recorder, *, reads_ahead: bool
+        self,
+        claim: Claim,
+        shape: Hashable | None,
+        recorder: Recorder,
+        *,
+        reads_ahead: bool,
+        finishes: bool,
     ) -> None:
+        """With `finishes`, a stream that its last reader closes is still read, and stored."""
         super().__init__(claim, shape)
+        self._finishes = finishes
         self._recorder = recorder
         self._read_ahead = _MAX_READ_AHEAD if reads_ahead else 0
         self._first: _Link | None = _Link()
@@ -199,11 +220,33 @@ class StreamFlight(Flight):
             if self._error is not None:
                 raise self._error
             await self.claim.commit(recorder)
+        except asyncio.CancelledError:
+            self._suspect()
+            raise
+        except GeneratorExit:
+            if source is not None:
+                self.claim.unlist()  # The first caller may now close the client that it lent.
+            if self._finishes and self._members == 1 and await self._read_on(_FINISH_SECONDS):
+                await self.claim.commit(recorder)
+            raise
         finally:
             await self._leave()
 
+    async def _read_on(self, seconds: float) -> bool:
+        """Reads for nobody, and says whether that reached a clean end."""
+        recorder = self._recorder
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while not (recorder.has_ended or recorder.trouble or self._is_over):
+                    await self._more()
+                return self._error is None
+        return False
+
     async def _starts_well(self) -> bool:
         recorder = self._recorder
+        if self._demand is not None and not self._demand.done():
+            # Nobody is reading. If the first caller has closed its client, that shows at once.
+            await self._read_on(_TRIAL_SECONDS)
         while not (recorder.has_content or recorder.has_failed or self._is_over):
             await self._more()
         return not recorder.has_failed and self._error is None
@@ -250,6 +293,10 @@ class Flights:
         flights.remove(flight)
         if not flights:
             del self._by_key[flight.claim.key]
+
+    def supersede(self, key: str) -> None:
+        for flight in [*self._by_key.get(key, ())]:
+            flight.claim.supersede()
 
     def under(self, key: str) -> list[Flight]:
         """A provider function that repeats its own request must not wait for itself."""

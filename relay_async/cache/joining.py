@@ -17,6 +17,8 @@ from relay_async.reasons import Reason
 
 # After this many calls ahead of it came to nothing, a caller stops queueing and makes its own.
 _MAX_FLIGHTS_AWAITED = 3
+# The next call's answer would fare no better, so there is no use in waiting for it.
+_LASTING_REFUSALS = (Reason.NOT_JSON, Reason.TOO_LARGE)
 
 
 async def join(
@@ -44,6 +46,8 @@ async def join(
                         return Follow(_follow(report, plan, flight, first, items))
                     continue
                 await flight.wait()
+                if flight.claim.refusal in _LASTING_REFUSALS:
+                    break
                 if (draft := flight.claim.draft) is not None:
                     if isinstance(found := serve(plan, options, await draft.entry()), Hit):
                         report.hit(plan, found.entry, coalesced=True)

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from relay_async.cache.entry import Entry
 from relay_async.cache.key import Scope
+from relay_async.cache.snapshot import Snapshot
 from relay_async.log import log_fault
 from relay_async.reasons import Declined, Reason
 
@@ -32,6 +33,19 @@ class Plan(ABC):
     """Whether each repeat is another sample, under a key of its own."""
     sample: tuple[str, int] | None = field(default=None, kw_only=True)
     """The request's own key and this repeat's number, once the engine has numbered it."""
+    request: Any = field(default=None, kw_only=True)
+    """The caller's own object, if the caller can still change it."""
+    _snapshot: Snapshot | None = field(default=None, kw_only=True)
+
+    def hold_request(self) -> None:
+        """Must come before anything that lets another task run."""
+        if self._snapshot is None and self.request is not None:
+            self._snapshot = Snapshot(self.request)
+
+    def release_request(self, request: Any) -> Any:
+        """The request as it was keyed."""
+        snapshot, self._snapshot, self.request = self._snapshot, None, None
+        return snapshot.restore(request) if snapshot else request
 
     @abstractmethod
     def serve(self, entry: Entry) -> Any:

@@ -18,7 +18,7 @@ from relay_async.config import ResponseCacheConfig
 from relay_async.reasons import Declined, Reason
 from relay_async.request import LLMRequest
 from relay_async.urls import Endpoint, endpoint_of
-from relay_codecs.credentials import without_credentials
+from relay_codecs.credentials import without_credentials, without_login_flags
 from relay_codecs.request import inspect_raw, property_order
 from relay_codecs.surfaces import inspect_request
 
@@ -45,7 +45,9 @@ class Planner:
                 streams = reading.asks_stream(endpoint)
             if streams and reading.codec is None:
                 raise Declined(Reason.STREAM_NO_CODEC)
-            return self.plan_from(LLMPlan, call, request.headers, endpoint, reading, streams, {})
+            plan = self.plan_from(LLMPlan, call, request.headers, endpoint, reading, streams, {})
+            plan.request = request
+            return plan
         except Exception as error:
             return Bypass("llm", reason_for(error))
 
@@ -96,7 +98,7 @@ class Planner:
             scope["upstream"] = endpoint.upstream
         if call.options.partition:
             scope["partition"] = call.options.partition
-        if headers and (keyed := keyed_headers(headers, self._header_names)):
+        if headers and (keyed := self._keyed_headers(headers)):
             scope["headers"] = keyed
         if self._allowlist:
             scope["header_allowlist"] = self._allowlist
@@ -114,3 +116,9 @@ class Planner:
             self.is_recording,
             config.replay_chars_per_second,
         )
+
+    def _keyed_headers(self, headers: Mapping[str, str]) -> list[tuple[str, str]]:
+        keyed = keyed_headers(headers, self._header_names)
+        if not self.ignores_credentials:
+            return keyed
+        return [(name, kept) for name, value in keyed if (kept := without_login_flags(value))]

@@ -24,17 +24,19 @@ async def cache_call(
     call: Call,
     request: Any,
 ) -> Any:
-    outcome = await engine.lookup(make_plan(call, request), call.options)
+    plan = make_plan(call, request)
+    outcome = await engine.lookup(plan, call.options)
     if type(outcome) is Hit:
         return outcome.value
+    live = partial(_go_live, inner, call, plan, request)
     if not isinstance(outcome, Miss) or (ticket := outcome.ticket) is None:
-        return await inner(call, request)
+        return await live()
     if ticket.is_shared:
         flight = CallFlight(ticket, None)
         ticket.share(flight)
-        return await flight.lead(partial(inner, call, request))
+        return await flight.lead(live)
     try:
-        result = await inner(call, request)
+        result = await live()
         await ticket.commit(result)
     finally:
         ticket.abandon(Reason.CALL_FAILED)
@@ -50,9 +52,14 @@ async def cache_stream(
         for chunk in outcome.value:
             yield chunk
         return
-    async with aclosing(items_for(engine, plan, outcome, partial(inner, call, request))) as chunks:
+    live = partial(_go_live, inner, call, plan, request)
+    async with aclosing(items_for(engine, plan, outcome, live)) as chunks:
         async for chunk in chunks:
             yield chunk
+
+
+def _go_live(inner: Handler, call: Call, plan: Plan | Bypass, request: Any) -> Any:
+    return inner(call, request if isinstance(plan, Bypass) else plan.release_request(request))
 
 
 def items_for(
@@ -71,7 +78,11 @@ def items_for(
     if not isinstance(outcome, Miss) or (ticket := outcome.ticket) is None:
         return live()
     flight = StreamFlight(
-        ticket, plan.stream_shape(), plan.recorder(), reads_ahead=engine.reads_ahead
+        ticket,
+        plan.stream_shape(),
+        plan.recorder(),
+        reads_ahead=engine.reads_ahead,
+        finishes=engine.mode == "record",
     )
     ticket.share(flight)
     return flight.lead(live)

@@ -50,9 +50,10 @@ class Store:
         # Recordings do not fail open, so they gain nothing by giving up early.
         self._fails_open = config.mode == "cache"
         floor = 0.0 if self._fails_open else _RECORDING_TIMEOUT_SECONDS
-        self._read_seconds = max(config.timeout_seconds, floor)
-        self._write_seconds = max(config.write_timeout_seconds, self._read_seconds)
-        self._deadlines = Deadlines(self._read_seconds)
+        read_seconds = max(config.timeout_seconds, floor)
+        self._write_deadlines = Deadlines(max(config.write_timeout_seconds, read_seconds))
+        self._read_deadlines = Deadlines(read_seconds)
+        self._probe_deadlines = Deadlines(min(read_seconds, _MAX_PROBE_SECONDS))
         self._reads = _Breaker()
         self._writes = _Breaker()
         self._opened = asyncio.Event()
@@ -106,7 +107,7 @@ class Store:
 
     async def _wait_for_read(self, key: str, read: Awaitable[bytes | None]) -> bytes | None:
         try:
-            found = await self._deadlines.wait(read)
+            found = await self._read_deadlines.wait(read)
         except Exception as error:
             raise self._read_failed(key, error) from None
         if self._reads.failures:
@@ -123,15 +124,14 @@ class Store:
         try:
             found = self.backend.get(self.namespace, key)
             if isinstance(found, Awaitable):
-                await asyncio.wait_for(found, min(self._read_seconds, _MAX_PROBE_SECONDS))
+                await self._probe_deadlines.wait(found)
         except Exception as error:
             return isinstance(error, UnreadableEntry)
         return True
 
     async def _write(self, operation: Awaitable[T]) -> T:
         try:
-            async with asyncio.timeout(self._write_seconds):
-                result = await operation
+            result = await self._write_deadlines.wait(operation)
         except Exception as error:
             raise self._failed(self._writes, error) from None
         if self._writes.failures:

@@ -21,12 +21,14 @@ class Ticket:
         self.key = plan.key
         self.is_shared = shared
         self.draft: Draft | None = None
+        self.refusal: str | None = None
         self._engine = engine
         self._plan = plan
         self._own_ttl = options.ttl_seconds is not None
         self._flights = engine.flights
         self._flight: Flight | None = None
         self._is_settled = False
+        self._is_superseded = False
 
     def share(self, flight: Flight) -> None:
         """Lets identical calls join, if they may."""
@@ -50,18 +52,25 @@ class Ticket:
             entry.ttl_seconds, entry.own_ttl = self._plan.ttl_seconds, self._own_ttl
         self.draft, self._is_settled = draft, True
         try:
-            await self._engine.publish(draft)
+            if not self._is_superseded:
+                await self._engine.publish(draft)
         finally:
-            self._land()
+            self.unlist()
 
     def abandon(self, reason: str) -> None:
         if not self._is_settled:
-            self._is_settled = True
-            self._land()
+            self.refusal, self._is_settled = reason, True
+            self.unlist()
             self._engine.give_back(self._plan)
             self._engine.report.not_stored(self._plan, reason)
 
-    def _land(self) -> None:
+    def supersede(self) -> None:
+        """Its callers get the answer, but it is too old to store."""
+        self._is_superseded = True
+        self.unlist()
+
+    def unlist(self) -> None:
+        """Lets no more calls join."""
         if self._flight is not None:
             self._flights.remove(self._flight)
             self._flight = None

@@ -60,6 +60,7 @@ class ToolPlanner:
             return Bypass("tool", reason_for(error))
 
     def _plan(self, call: Call, arguments: Any, policy: ToolPolicy) -> ToolPlan:
+        request = arguments
         scope: Scope = {
             "tool": call.name,
             "tool_version": policy.tool_version,
@@ -91,6 +92,7 @@ class ToolPlanner:
             data,
             policy.cache_errors,
             types,
+            request=request,
         )
 
 

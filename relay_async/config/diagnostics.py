@@ -1,11 +1,11 @@
 """What validation reports, and how a report is worded."""
 
-import logging
 from collections.abc import Iterable, Sequence
 from typing import Literal, TypedDict
 
 from relay_async.config.redaction import redact
 from relay_async.errors import RelayError
+from relay_async.log import logger
 
 Location = tuple[str | int, ...]
 """A component's name, then the path to a field inside it."""
@@ -70,7 +70,7 @@ def enforce(diagnostics: Sequence[Diagnostic]) -> None:
     if errors_in(diagnostics):
         raise ConfigError(diagnostics)
     for problem in diagnostics:
-        logging.getLogger("relay_async").warning("%s", describe(problem))
+        logger.warning("%s", describe(problem))
 
 
 def closest(word: str, known: Sequence[str]) -> str | None:

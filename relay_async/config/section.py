@@ -20,14 +20,13 @@ from pydantic import (
 )
 
 from relay_async.backends.protocol import Backend
+from relay_async.call import MAX_SECONDS
 from relay_async.config.redaction import redact
 
-# Well short of where Redis's expiry times and Python's dates overflow.
-_MAX_SECONDS = 1000 * 365 * 24 * 3600
 # No valid field lies this deep. Cutting a document there makes a cycle an ordinary bad value.
 _MAX_DEPTH = 16
 
-Seconds = Annotated[float, Field(strict=True, gt=0, le=_MAX_SECONDS, allow_inf_nan=False)]
+Seconds = Annotated[float, Field(strict=True, gt=0, le=MAX_SECONDS, allow_inf_nan=False)]
 Probability = Annotated[float, Field(strict=True, ge=0, le=1, allow_inf_nan=False)]
 ByteCount = Annotated[int, Field(strict=True, gt=0)]
 

@@ -269,3 +269,59 @@ async def test_the_provider_sees_the_callers_context(runtime):
     variable = contextvars.ContextVar("variable")
     variable.set("mine")
     assert await runtime.execute("openai", request(), lambda _: variable.get()) == "mine"
+
+
+@both
+async def test_a_retry_does_not_rejoin_the_call_that_it_gave_up_on(runtime, stream):
+    hung = held()
+    patient, impatient = await started(
+        *(ask(runtime, hung, request(), stream=stream) for _ in "ab")
+    )
+    impatient.cancel()
+    await settle()
+    assert await ask(runtime, Provider(), request(), stream=stream) == "answer 1"
+    patient.cancel()
+
+
+@pytest.mark.parametrize("closes", [False, True])
+async def test_a_stream_whose_client_was_closed_is_not_joined(runtime, closes):
+    async def closed_after_one_chunk(request):
+        yield chunks_with(CHAT, "lost")[0]
+        raise ConnectionError
+
+    left = runtime.stream("openai", request(), closed_after_one_chunk)
+    await anext(left)
+    if closes:
+        await left.aclose()
+    assert await ask(runtime, Provider(), request(), stream=True) == "answer 1"
+    await left.aclose()
+
+
+@pytest.mark.parametrize("how", ["invalidate", "refresh"])
+async def test_a_call_under_way_does_not_undo_a_later_one(runtime, how):
+    old, new = held(), Provider()
+    new.requests.append(None)
+    [first] = await started(ask(runtime, old, request()))
+    if how == "invalidate":
+        await runtime.invalidate("openai", request())
+    with options(refresh=how == "refresh"):
+        assert await ask(runtime, new, request()) == "answer 2"
+    old.gate.set()
+    assert [await first, await ask(runtime, new, request())] == ["answer 1", "answer 2"]
+
+
+async def test_nobody_queues_again_behind_an_answer_that_is_not_json(runtime):
+    gates = []
+
+    async def provider(request):
+        gates.append(asyncio.Event())
+        await gates[-1].wait()
+        return object()
+
+    calls = await started(*(runtime.execute("openai", request(), provider) for _ in range(5)))
+    gates[0].set()
+    await settle()
+    assert len(gates) == 5
+    for gate in gates:
+        gate.set()
+    await asyncio.gather(*calls)

@@ -1,6 +1,7 @@
 """Many waits under one timer behave as `asyncio.timeout` would for each."""
 
 import asyncio
+import time
 
 import pytest
 
@@ -32,3 +33,13 @@ async def test_a_cancellation_is_never_taken_for_the_deadline(has_expired):
         task.cancel()
     with pytest.raises(asyncio.CancelledError):
         await task
+
+
+async def test_time_for_which_the_loop_is_blocked_is_not_held_against_a_wait():
+    async def a_few_turns():
+        for _ in range(6):
+            time.sleep(0.03)
+            await asyncio.sleep(0)
+        return "done"
+
+    assert await Deadlines(0.1).wait(a_few_turns()) == "done"

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from relay_async import CacheMiss, options
+from relay_async import AdaptiveRuntime, CacheMiss, options
 from relay_async.cache import engine
 from tests.providers import Provider, Script, ask, decisions, request, watched
 
@@ -157,3 +157,24 @@ async def test_invalidate_says_what_it_needs():
         with pytest.raises(ValueError, match="64 hex"):
             await runtime.invalidate(key="../etc")
         assert not await runtime.invalidate("openai", request(temperature=1))
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_only_if_cached_holds_with_no_cache_configured(stream):
+    provider = Provider()
+    async with AdaptiveRuntime({}) as runtime:
+        with options(only_if_cached=True), pytest.raises(CacheMiss):
+            await ask(runtime, provider, request(), stream=stream)
+    assert provider.calls == 0
+
+
+def test_a_lifetime_that_a_store_could_not_hold_is_refused():
+    with pytest.raises(ValueError, match="ttl_seconds"), options(ttl_seconds=10**20):
+        pass
+
+
+async def test_a_query_that_only_looks_secret_is_keyed():
+    provider, url = Provider(), "http://127.0.0.1/v1/chat/completions?max_new_tokens={}"
+    async with watched() as runtime:
+        answers = [await ask(runtime, provider, request(url=url.format(n))) for n in (1, 2, 1)]
+    assert answers == ["answer 1", "answer 2", "answer 1"]

@@ -151,3 +151,18 @@ async def test_methods_of_two_objects_never_share_a_result(runtime):
             return self.name
 
     assert [await Index(name).search("x") for name in "ab"] == ["a", "b"]
+
+
+def test_two_functions_cannot_become_one_tool_unasked():
+    class Docs:
+        def search(text): ...
+
+    class Web:
+        def search(text): ...
+
+    runtime = watched(tools=TOOLS)
+    runtime.tool()(Docs.search)
+    runtime.tool()(Docs.search)
+    with pytest.raises(ValueError, match=r"Docs\.search is already the tool 'search'"):
+        runtime.tool()(Web.search)
+    runtime.tool("search_web")(Web.search)

@@ -2,17 +2,13 @@
 
 import re
 
-from relay_codecs.codec import Codec, Provider
+from relay_codecs import openai_chat
+from relay_codecs.codec import Codec
 from relay_codecs.openai_responses import answer, assemble, marking, replay, request, usage
 
 CODEC = Codec(
     surface="openai_responses",
-    provider=Provider(
-        name="openai",
-        url="https://api.openai.com/v1",
-        base_url_variable="OPENAI_BASE_URL",
-        key_variable="OPENAI_API_KEY",
-    ),
+    provider=openai_chat.CODEC.provider,
     path=re.compile(r"/responses/?$"),
     marker_field="input",
     inspect=request.inspect,
