@@ -30,6 +30,11 @@ class Endpoint:
     secrets: tuple[str, ...] = ()
 
 
+def is_llm_call(method: str, url: str) -> bool:
+    endpoint = endpoint_of(url)
+    return method == "POST" and (endpoint.codec is not None or endpoint.embeds)
+
+
 @lru_cache(maxsize=512)
 def endpoint_of(url: object) -> Endpoint:
     if url is None:

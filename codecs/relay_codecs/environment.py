@@ -1,5 +1,7 @@
 """The environment variables that point clients at a provider, and that hold its key."""
 
+from collections.abc import Mapping
+
 from relay_codecs.codec import Provider
 from relay_codecs.surfaces import CODECS
 
@@ -19,9 +21,12 @@ OTHER_BASE_URL_VARIABLES: dict[str, str | None] = {
 Bedrock's are left out: its requests are signed for their host, so they cannot be forwarded.
 """
 
-OTHER_KEY_VARIABLES: dict[str, str] = {
-    "ANTHROPIC_API_KEY": "ANTHROPIC_AUTH_TOKEN",
-    "AZURE_OPENAI_API_KEY": "AZURE_OPENAI_AD_TOKEN",
-    "GEMINI_API_KEY": "GOOGLE_API_KEY",
-}
-"""For a key's variable, another that the same SDK accepts in its place."""
+_OTHER_KEY_VARIABLES = ("ANTHROPIC_AUTH_TOKEN", "AZURE_OPENAI_AD_TOKEN", "GOOGLE_API_KEY")
+
+
+def stand_in_keys(environment: Mapping[str, str]) -> dict[str, str]:
+    """For a replay. The SDKs insist on a key, and a client that escapes cannot spend this one."""
+    names = [provider.key_variable for provider in PROVIDERS.values()]
+    names += filter(None, OTHER_BASE_URL_VARIABLES.values())
+    names += filter(environment.get, _OTHER_KEY_VARIABLES)
+    return dict.fromkeys(names, "replay-only")

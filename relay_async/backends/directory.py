@@ -15,7 +15,7 @@ from relay_async.backends.protocol import Write
 from relay_async.backends.recording import HEAD_BYTES, fingerprint_in, from_recording, to_recording
 from relay_async.cache.entry import Entry, decode_entry
 from relay_async.errors import StoreError, UnreadableEntry
-from relay_async.log import printable
+from relay_async.log import logger, printable
 
 # Half of the key keeps paths short enough for Windows; the file holds all of it.
 _NAME_DIGITS = 32
@@ -89,10 +89,13 @@ class DirectoryBackend:
 
     def _own(self, namespace: str, name: str) -> Entry | None:
         """A file's entry, if it is surely ours: readable, and named after the key inside it."""
-        with suppress(StoreError):
+        try:
             found = _read(self.path / name)
-            if found and found[0] == namespace and _name_of(found[1].key) == name:
-                return found[1]
+        except StoreError as error:
+            logger.warning("%s", error)
+            return None
+        if found and found[0] == namespace and _name_of(found[1].key) == name:
+            return found[1]
         return None
 
     def _files(self, namespace: str, names: Iterable[str]) -> Iterator[Path]:

@@ -45,6 +45,6 @@ def main() -> None:
     output.prepare()
     try:
         app(prog_name="relay-async")
-    except RelayError as error:
+    except (RelayError, OSError) as error:
         output.complain(str(error))
         sys.exit(1)

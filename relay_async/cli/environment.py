@@ -7,12 +7,11 @@ from pathlib import Path
 
 from relay_async.cli.configs import CommandError
 from relay_async.gateway.upstreams import built_in_upstreams, parse_upstreams, upstream_at
-from relay_codecs.environment import OTHER_BASE_URL_VARIABLES, OTHER_KEY_VARIABLES, PROVIDERS
+from relay_codecs.credentials import URL_LOGIN
+from relay_codecs.environment import OTHER_BASE_URL_VARIABLES, PROVIDERS, stand_in_keys
 
 GATEWAY_VARIABLE = "RELAY_ASYNC_URL"
 
-_STAND_IN_KEY = "replay-only"
-_LOGIN = re.compile(r"(?<=://)[^/?#]*@")
 _ASSIGNMENT = re.compile(r"""^[ \t]*(?:export[ \t]+)?(\w+)[ \t]*=[ \t]*["']?([^\s"'#]+)""", re.M)
 
 
@@ -42,33 +41,26 @@ class Routing:
             if hosts != "*":
                 variables[variable] = ",".join(filter(None, [hosts, "127.0.0.1", "localhost"]))
         if not needs_keys:
-            variables |= dict.fromkeys(self._unset_keys(), _STAND_IN_KEY)
+            variables |= stand_in_keys(self._inherited)
         return variables
 
     def _adopt(self, name: str, variable: str) -> bool:
         """Makes an upstream of the variable's URL, if it is set. A login stays with the client."""
         if url := self._inherited.get(variable, "").strip():
-            login = _LOGIN.search(url)
-            self.upstreams[name] = upstream_at(name, _LOGIN.sub("", url, 1), source=variable)
+            login = URL_LOGIN.search(url)
+            self.upstreams[name] = upstream_at(name, URL_LOGIN.sub("", url, 1), source=variable)
             self._routes[variable] = name, login[0] if login else ""
         return bool(url)
-
-    def _unset_keys(self) -> list[str]:
-        keys = [provider.key_variable for provider in PROVIDERS.values()]
-        keys += filter(None, map(OTHER_BASE_URL_VARIABLES.get, self._routes))
-        is_set = self._inherited.get
-        return [
-            key for key in keys if not (is_set(key) or is_set(OTHER_KEY_VARIABLES.get(key, "")))
-        ]
 
 
 def _check_dotenv(name: str, variable: str, default_url: str) -> None:
     """A program that loads `.env` keeps our value, so its key would go to the wrong provider."""
-    with suppress(OSError):
-        if (file := Path(".env")).is_file():
-            assigned = dict(_ASSIGNMENT.findall(file.read_text("utf-8-sig", "replace")))
-            if assigned.get(variable, default_url).rstrip("/") != default_url:
-                raise CommandError(
-                    f".env sets {variable}, which run has to replace; "
-                    f"export it first, or pass --upstream {name}=URL"
-                )
+    with suppress(OSError, StopIteration):
+        nearby = (folder / ".env" for folder in (Path.cwd(), *Path.cwd().parents))
+        file = next(filter(Path.is_file, nearby))
+        assigned = dict(_ASSIGNMENT.findall(file.read_text("utf-8-sig", "replace")))
+        if assigned.get(variable, default_url).rstrip("/") != default_url:
+            raise CommandError(
+                f"{file} sets {variable}, which run has to replace; "
+                f"export it first, or pass --upstream {name}=URL"
+            )

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 # The command has ended by then, so only something that it left behind can be waiting.
 _DRAIN_SECONDS = 2.0
+# Or a stream that it stopped reading, and that has yet to be recorded.
+_RECORDING_DRAIN_SECONDS = 30.0
 
 
 def run(
@@ -61,7 +63,8 @@ def run(
     if engine is not None:
         engine.explains_misses = explain
     routing = Routing(os.environ, upstream or ())
-    settings = Settings(upstreams=routing.upstreams, drain_seconds=_DRAIN_SECONDS)
+    drain_seconds = _RECORDING_DRAIN_SECONDS if mode == "record" else _DRAIN_SECONDS
+    settings = Settings(upstreams=routing.upstreams, drain_seconds=drain_seconds)
 
     with listen("127.0.0.1", 0) as listener:
         environment = routing.environment(url_of(listener), needs_keys=mode != "replay")
@@ -107,8 +110,13 @@ def _prune(core: "Core", *, has_succeeded: bool) -> None:
     from relay_async.backends.directory import DirectoryBackend
 
     assert core.engine is not None and isinstance(core.engine.backend, DirectoryBackend)
-    if has_succeeded:
+    stats = core.marks.stats
+    if not has_succeeded:
+        output.note("nothing was pruned, because the run failed")
+    elif stats.not_stored_by_reason:  # The program may have stopped short of its later calls.
+        output.note("nothing was pruned, because an answer was not recorded")
+    elif not (stats.hits or stats.misses):
+        output.note("nothing was pruned, because no call came through")
+    else:
         pruned = core.engine.backend.prune(core.engine.config.namespace)
         output.note(f"pruned {output.count(pruned, 'unused recording')}")
-    else:
-        output.note("nothing was pruned, because the run failed")

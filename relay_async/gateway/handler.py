@@ -27,7 +27,7 @@ class Gateway:
         """Set if there are other workers, whose counters `/metrics` must include."""
         self._stats = core.marks.stats
         self._engine = core.engine
-        self._is_recording = core.engine is not None and core.engine.mode == "record"
+        self.is_recording = core.engine is not None and core.engine.mode == "record"
         self._exchange = core.exchange
         self._settings = settings
         self._session = session
@@ -83,7 +83,7 @@ class Gateway:
             self.upstream_failures[upstream.name] += 1
             return self._whole(outgoing.bad_gateway(upstream, error))
         if items is None:
-            if self._is_recording:  # It may be a live answer, with the upstream's own headers.
+            if self.is_recording:  # It may be a live answer, with the upstream's own headers.
                 return self._whole(head)
             return responses.hit(request, head, closes=self.is_draining)
         async with aclosing(items):

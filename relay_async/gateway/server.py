@@ -51,7 +51,8 @@ async def serving(
             gateway = Gateway(core, settings, session)
             server = web.Server(
                 gateway.handle,
-                handler_cancellation=True,  # A client that leaves closes its upstream.
+                # A client that leaves closes its upstream, unless the answer is to be recorded.
+                handler_cancellation=not gateway.is_recording,
                 auto_decompress=False,
                 access_log=None,
                 logger=_SILENT,

@@ -18,7 +18,7 @@ from relay_async.http.planner import WirePlanner
 from relay_async.live import account
 from relay_async.middleware import Handler, Route, Stage
 from relay_async.request import LLMRequest
-from relay_async.urls import endpoint_of
+from relay_async.urls import endpoint_of, is_llm_call
 
 if TYPE_CHECKING:
     from relay_async.core import Core
@@ -48,7 +48,7 @@ class Exchange:
 
     def handles(self, method: str, url: str) -> bool:
         """If not, the request is none of the cache's business, and goes upstream untouched."""
-        return self._mode != "cache" or _is_llm_call(method, url)
+        return self._mode != "cache" or is_llm_call(method, url)
 
     async def respond(self, request: HttpRequest, send: Send) -> tuple[Head, Items | None]:
         """The head, and the bytes that follow unless it has the body. The caller closes them.
@@ -58,8 +58,8 @@ class Exchange:
         """
         await self._core.lifecycle.ensure()
         options = take_options(request.headers, current_options())
-        is_llm_call = _is_llm_call(request.method, request.url)
-        handle = self._llm_endpoints.handle if is_llm_call else self._other_endpoints
+        is_known = is_llm_call(request.method, request.url)
+        handle = self._llm_endpoints.handle if is_known else self._other_endpoints
         items = handle(Call(endpoint_of(request.url).provider, send, options, request), request)
         try:
             head: Head = await anext(items)
@@ -85,9 +85,9 @@ class Exchange:
     async def _send(self, call: Call, request: LLMRequest) -> Items:
         prices.preload()  # While the provider works.
         outgoing: HttpRequest = call.detail.updated(request)
-        async with aclosing(call.run(outgoing)) as items:
+        async with aclosing(call.go_live(outgoing)) as items:
             head: Head = await anext(items)
-            meter = WireMeter(head) if _is_llm_call(outgoing.method, outgoing.url) else None
+            meter = WireMeter(head) if is_llm_call(outgoing.method, outgoing.url) else None
             try:
                 yield head
                 async for data in items:
@@ -97,11 +97,6 @@ class Exchange:
             finally:
                 if meter is not None:
                     account(self._core.marks, meter.result(), call, outgoing)
-
-
-def _is_llm_call(method: str, url: str) -> bool:
-    endpoint = endpoint_of(url)
-    return method == "POST" and (endpoint.codec is not None or endpoint.embeds)
 
 
 async def _cache_response(

@@ -13,7 +13,7 @@ from relay_async.http.messages import EVENT_STREAM, JSON, Head
 from relay_async.http.recorder import WireRecorder
 from relay_async.reasons import Declined, Reason
 from relay_codecs.codec import Codec
-from relay_codecs.credentials import rejects_credential
+from relay_codecs.credentials import rejects_credential, trades_credentials
 from relay_codecs.sse import encode_event
 from relay_codecs.surfaces import CODECS
 
@@ -67,6 +67,8 @@ class WirePlan(LLMPlan):
         stored = entry.body + self.canonical_body() if self.is_recording else entry.body
         words = (word for secret in self.secrets for word in secret.split())
         if any(len(word) >= _SHORTEST_REAL_SECRET and _occurs(word, stored) for word in words):
+            raise Declined(Reason.HOLDS_CREDENTIAL)
+        if not (self.endpoint.codec or self.endpoint.embeds) and trades_credentials(stored):
             raise Declined(Reason.HOLDS_CREDENTIAL)
         return entry
 

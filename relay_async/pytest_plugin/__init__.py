@@ -4,7 +4,8 @@ pytest loads this in every project that has relay-async installed, so the rest o
 imported only once a test needs it.
 """
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
+from contextlib import ExitStack, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 _FOLDERS = pytest.StashKey[Folders]()
 _SUMMARY = pytest.StashKey[Summary]()
 _RELAY = pytest.StashKey["Relay"]()
+_CLEANUP = pytest.StashKey[ExitStack]()
 _STOPPED_SHORT = pytest.StashKey[bool]()
 
 
@@ -46,35 +48,39 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 @pytest.fixture
-def relay(_relay_recordings: "Relay") -> "Relay":
+def relay(request: pytest.FixtureRequest) -> "Relay":
     """Replays this test's LLM calls from its own recordings, or records with --relay-record."""
-    return _relay_recordings
+    return _relay_of(request.node)
 
 
-@pytest.fixture(autouse=True)
-def _relay_marker(request: pytest.FixtureRequest) -> None:
-    """Autouse, so that the calls of a marked test's other fixtures are replayed too."""
-    if request.node.get_closest_marker("relay"):
-        request.getfixturevalue("_relay_recordings")
+@pytest.hookimpl(wrapper=True, trylast=True)
+def pytest_runtest_setup(item: pytest.Item) -> Generator[None]:
+    """Starts before any fixture, so that not even one of a wider scope can go live."""
+    fixtures = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
+    has_fixture = any(each.func.__module__ == __name__ for each in fixtures.get("relay", ()))
+    if has_fixture or item.get_closest_marker("relay"):
+        _relay_of(item)
+    return (yield)
 
 
-@pytest.fixture
-def _relay_recordings(request: pytest.FixtureRequest) -> Iterator["Relay"]:
-    """Apart from `relay`, so that the marker works where a project has a fixture of that name."""
+@pytest.hookimpl(wrapper=True, trylast=True)
+def pytest_runtest_teardown(item: pytest.Item) -> Generator[None]:
+    with item.stash.get(_CLEANUP, nullcontext()):
+        return (yield)
+
+
+def _relay_of(item: pytest.Item) -> "Relay":
     from relay_async.pytest_plugin.fixture import Relay
     from relay_async.pytest_plugin.interception import intercepting
 
-    item = request.node
-    folder = request.config.stash[_FOLDERS].claim(item)
-    is_recording = request.config.getoption("relay_record")
-    item.stash[_RELAY] = relay = Relay(
-        folder, "record" if is_recording else "replay", _settings(item)
-    )
-    try:
-        with intercepting(relay):
-            yield relay
-    finally:
-        relay.close()
+    if _RELAY not in item.stash:
+        folder = item.config.stash[_FOLDERS].claim(item)
+        is_recording = item.config.getoption("relay_record")
+        relay = Relay(folder, "record" if is_recording else "replay", _settings(item))
+        item.stash[_RELAY], item.stash[_CLEANUP] = relay, (cleanup := ExitStack())
+        cleanup.callback(relay.close)
+        cleanup.enter_context(intercepting(relay))
+    return item.stash[_RELAY]
 
 
 def _settings(item: pytest.Item) -> dict[str, Any]:

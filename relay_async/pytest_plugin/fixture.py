@@ -70,13 +70,16 @@ class Relay:
         return "\n".join(dict.fromkeys(failures))
 
     def unused(self) -> list[Path]:
-        return self._folder.unused(NAMESPACE)
+        """None after a call that left no recording: the test may have skipped its later ones."""
+        return [] if self._reasons_not_stored() else self._folder.unused(NAMESPACE)
 
     def unrecorded(self) -> list[str]:
         """The reasons why live answers were not recorded."""
-        runtimes = [self.blocking, *self._async_runtimes]
-        reasons = {reason for each in runtimes for reason in each.stats.not_stored_by_reason}
-        return sorted(reasons.difference(_PASSING_FAILURES))
+        return sorted(self._reasons_not_stored().difference(_PASSING_FAILURES))
+
+    def fail(self, failure: object) -> None:
+        """Fails the test, even if it swallows the exception."""
+        self._failures.append(f"relay-async: {failure}")
 
     def close(self) -> None:
         """An event loop can outlive the test, and would keep the runtime's task for as long."""
@@ -89,6 +92,10 @@ class Relay:
             else:
                 loop.run_until_complete(runtime.shutdown())
 
+    def _reasons_not_stored(self) -> set[str]:
+        runtimes = [self.blocking, *self._async_runtimes]
+        return {reason for each in runtimes for reason in each.stats.not_stored_by_reason}
+
     def _make(self, kind: type[Runtime]) -> Runtime:
         runtime = kind(self._config)
         engine = runtime._core.engine
@@ -96,7 +103,7 @@ class Relay:
         tell = engine.on_failure
 
         def on_failure(failure: object) -> None:
-            self._failures.append(f"relay-async: {failure}")
+            self.fail(failure)
             tell(failure)
 
         engine.on_failure, engine.samples = on_failure, self._samples

@@ -5,21 +5,22 @@ requests, such as those to the test's own server, are left alone.
 """
 
 import os
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, partial
+from importlib import import_module
 from typing import Any
 
 import httpx2
 import pytest
 
+from relay_async.errors import CacheMiss
 from relay_async.pytest_plugin.fixture import Relay
-from relay_async.urls import endpoint_of
+from relay_async.urls import is_llm_call
 from relay_codecs.credentials import SDK_HEADERS
-from relay_codecs.environment import OTHER_BASE_URL_VARIABLES, PROVIDERS
+from relay_codecs.environment import stand_in_keys
 
-_STAND_IN_KEY = "relay-replay"
+_OTHER_LIBRARY = "a client on aiohttp or httpx cannot be replayed; let it use httpx2, its default"
 
 
 class _Live(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
@@ -58,22 +59,46 @@ def intercepting(relay: Relay) -> Iterator[None]:
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(httpx2.HTTPTransport, "handle_request", handle)
         patch.setattr(httpx2.AsyncHTTPTransport, "handle_async_request", handle_async)
-        if genai := sys.modules.get("google.genai._api_client"):
+        if _installed("aiohttp") and (genai := _installed("google.genai._api_client")):
             patch.setattr(genai, "has_aiohttp", False)  # Its async side would prefer aiohttp.
         if relay.mode == "replay":
-            # The SDKs insist on a key, and a client that the patch misses cannot spend this one.
-            for variable in _key_variables():
-                patch.setenv(variable, _STAND_IN_KEY)
+            _block_other_libraries(relay, patch)
+            for variable, key in stand_in_keys(os.environ).items():
+                patch.setenv(variable, key)
         yield
 
 
-def _key_variables() -> list[str]:
-    others = [key for url, key in OTHER_BASE_URL_VARIABLES.items() if key and url in os.environ]
-    return [provider.key_variable for provider in PROVIDERS.values()] + others
+def _block_other_libraries(relay: Relay, patch: pytest.MonkeyPatch) -> None:
+    """An SDK client can be built on these, which we cannot replay."""
+
+    def block(owner: type, method: str, headers_of: Callable[..., Any]) -> None:
+        original = getattr(owner, method)
+
+        def checked(*args: Any, **kwargs: Any) -> Any:
+            if _is_from_an_sdk(headers_of(*args, **kwargs)):
+                relay.fail(_OTHER_LIBRARY)
+                raise CacheMiss(_OTHER_LIBRARY)
+            return original(*args, **kwargs)
+
+        patch.setattr(owner, method, checked)
+
+    if aiohttp := _installed("aiohttp"):
+        block(aiohttp.ClientRequest, "update_headers", lambda _, headers: dict(headers or ()))
+    if httpx := _installed("httpx"):
+        block(httpx.HTTPTransport, "handle_request", lambda _, request: request.headers)
+        block(httpx.AsyncHTTPTransport, "handle_async_request", lambda _, request: request.headers)
+
+
+@cache
+def _installed(module: str) -> Any:
+    """Imported now, because the test might import it later."""
+    with suppress(ImportError):
+        return import_module(module)
+
+
+def _is_from_an_sdk(header_names: Iterable[str]) -> bool:
+    return any(name.lower() in SDK_HEADERS for name in header_names)
 
 
 def _is_for_a_provider(request: httpx2.Request) -> bool:
-    if any(name in request.headers for name in SDK_HEADERS):
-        return True
-    endpoint = endpoint_of(str(request.url))
-    return request.method == "POST" and (endpoint.codec is not None or endpoint.embeds)
+    return _is_from_an_sdk(request.headers) or is_llm_call(request.method, str(request.url))

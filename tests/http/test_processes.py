@@ -54,6 +54,7 @@ def test_writes_are_flushed_at_exit_even_with_streams_left_open(run, upstream):
         to_the_end = post("streamed", stream=True).iter_lines()
         while next(to_the_end) != "data: [DONE]":
             pass
+        to_the_end.close()
         unread = post("unread", stream=True)
         print(runtime.stats.hits)
     """

@@ -234,3 +234,16 @@ async def test_a_follower_keeps_its_own_timeout(side, stream):
         await side.post(stream=stream)
     release.set()
     assert (await leader).startswith("answer")
+
+
+async def test_a_stream_that_is_closed_early_is_still_recorded(side, tmp_path):
+    side.start(mode="record", backend={"kind": "directory", "config": {"path": str(tmp_path)}})
+    side.upstream.handler = held = Held()
+    response = await side.open()
+    await side.next(response.pieces)
+    closing = asyncio.create_task(side.close(response))
+    await asyncio.sleep(0.05)
+    held.release.set()
+    await closing
+    await until(lambda: side.runtime.stats.writes)
+    assert "a held answer" in next(tmp_path.iterdir()).read_text()

@@ -11,7 +11,8 @@ import openai
 import pytest
 
 from relay_async import BlockingRuntime
-from tests.commands import asking, relay
+from tests.commands import asking, python, relay
+from tests.http.support import replying
 from tests.recording import agent
 from tests.recording.support import KEY, ToolUsingModel, files_in, settings, state_of, text_in
 from tests.upstream import Upstream
@@ -131,3 +132,16 @@ def test_run_explains_a_timestamp_in_the_system_prompt(upstream, tmp_path, monke
     assert "differs from the nearest stored request at messages[0].content" in done.stderr
     assert "09:00" not in done.stderr
     assert os.listdir(tmp_path) == []
+
+
+def test_run_prunes_nothing_after_a_call_that_left_no_recording(upstream, tmp_path):
+    run("--record", tmp_path, *asking("One"))
+    upstream.handler = replying({"error": {}}, 429)
+    for program in asking("Changed"), asking():
+        assert "nothing was pruned" in run("--record", tmp_path, "--prune", *program).stderr
+    assert len(files_in(tmp_path)) == 1
+
+
+def test_a_replayed_program_never_has_the_real_key(upstream, tmp_path):
+    done = run("--replay", tmp_path, *python("import os; print(os.environ)"))
+    assert "OPENAI_API_KEY" in done.stdout and KEY not in done.stdout

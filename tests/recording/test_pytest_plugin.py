@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 # An in-process run forgets the modules that it was the first to import.
 import relay_async.pytest_plugin.interception  # noqa: F401
 from relay_async.pytest_plugin.folders import folder_name
+from tests.http.support import replying
 from tests.recording import agent  # noqa: F401
 from tests.recording.support import KEY, files_in, state_of
 from tests.upstream import Upstream
@@ -90,7 +91,7 @@ def suite(pytester, upstream, monkeypatch):
     return Suite(pytester)
 
 
-def test_it_is_free_when_unused(pytester):
+def test_it_is_free_when_unused(pytester, monkeypatch):
     pytester.makepyfile("""
         import sys
 
@@ -100,7 +101,8 @@ def test_it_is_free_when_unused(pytester):
             assert "relay_async.pytest_plugin" in ours
             assert not {"pydantic", "httpx2", "orjson", "redis"} & sys.modules.keys()
     """)
-    result = pytester.runpytest_subprocess()
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    result = pytester.runpytest_subprocess("-p", "relay_async")
     result.assert_outcomes(passed=1)
     assert "= relay-async =" not in result.stdout.str()
     assert not (pytester.path / "recordings").exists()
@@ -274,14 +276,43 @@ def test_a_swallowed_store_error_fails_the_test(suite):
         assert f"{file} has merge-conflict markers" in suite.run(*flags, failed=1).stdout.str()
 
 
-def test_an_answer_that_was_not_recorded_is_reported(suite):
+def test_an_answer_that_was_not_recorded_is_reported_and_stops_pruning(suite, upstream):
+    suite.write("def test_one(relay): ask()")
+    suite.run("--relay-record", passed=1)
+    suite.write("def test_one(relay): ask('Changed')")
+    upstream.handler = replying({"choices": []})
+    result = suite.run("--relay-record", "--relay-prune", passed=1)
+    result.stdout.fnmatch_lines(["*will not replay:", "  test_app.py::test_one: *"])
+    assert len(files_in(suite.root)) == 1
+
+
+def test_a_fixture_of_a_wider_scope_does_not_go_live(suite, upstream):
     suite.write("""
-        def test_impatient(relay):
-            with httpx2.stream("POST", URL, json=body() | {"stream": True}) as response:
-                next(response.iter_bytes())
+        @pytest.fixture(scope="module")
+        def summary():
+            return ask()
+
+        @pytest.mark.relay
+        def test_summary(summary):
+            assert "answer 1" in summary
     """)
-    result = suite.run("--relay-record", passed=1)
-    result.stdout.fnmatch_lines(["*will not replay:", "  test_app.py::test_impatient: abandoned"])
+    suite.run(errors=1)
+    suite.run("--relay-record", passed=1)
+    suite.run(passed=1)
+    assert upstream.calls == 1
+
+
+def test_a_client_on_aiohttp_does_not_go_live(suite, upstream):
+    suite.write("""
+        import aiohttp, contextlib
+
+        async def test_swallows(relay):
+            async with aiohttp.ClientSession(headers={"X-Stainless-Lang": "python"}) as session:
+                with contextlib.suppress(Exception):
+                    await session.post(URL, json=body())
+    """)
+    assert "cannot be replayed" in suite.run(failed=1).stdout.str()
+    assert upstream.calls == 0
 
 
 SUITE = """

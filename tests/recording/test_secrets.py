@@ -128,3 +128,25 @@ def test_an_answer_may_name_the_callers_project(tmp_path):
     with client_on(tmp_path, "record", upstream) as client:
         client.post(PATHS[CHAT], json=body(), headers={"openai-project": project})
     assert len(files_in(tmp_path)) == 1
+
+
+@pytest.mark.parametrize(
+    ("path", "sent", "status", "answer"),
+    [
+        ("/v1/oauth/token", {"assertion": "a.b.c"}, 200, {"access_token": "t"}),
+        ("/v1/oauth/token", {"assertion": "a.b.c"}, 400, {"error": "invalid_grant"}),
+        ("/v1/realtime/client_secrets", {}, 200, {"value": "ek_0123456789abcdef"}),
+    ],
+)
+def test_an_exchange_that_trades_credentials_is_not_recorded(tmp_path, path, sent, status, answer):
+    with client_on(tmp_path, "record", in_turn(httpx2.Response(status, json=answer))) as client:
+        assert client.post(path, json=sent).json() == answer
+    assert files_in(tmp_path) == []
+
+
+def test_a_call_made_under_oauth_replays_with_a_key(tmp_path):
+    answer = httpx2.Response(200, json=answer_with(CHAT, "Hi"))
+    with client_on(tmp_path, "record", in_turn(answer)) as client:
+        client.post(PATHS[CHAT], json=body(), headers={"anthropic-beta": "a,oauth-2025-04-20"})
+    with client_on(tmp_path, "replay") as client:
+        assert client.post(PATHS[CHAT], json=body(), headers={"anthropic-beta": "a"}).is_success
