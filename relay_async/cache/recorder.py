@@ -1,5 +1,6 @@
 """Keeps the chunks of a live stream, as bytes, and notices how it ends."""
 
+import marshal
 from collections.abc import Iterator
 from contextlib import suppress
 from copy import deepcopy
@@ -13,6 +14,8 @@ from relay_async.cache.plan import reason_for
 from relay_async.reasons import Reason
 from relay_codecs.codec import Codec, Ending, Flaw
 from relay_codecs.surfaces import codec_for_chunk
+
+_WITHOUT_REFERENCES = 2  # The quickest version of the format.
 
 
 class ChunkRecorder:
@@ -33,7 +36,8 @@ class ChunkRecorder:
             data = dump_unchecked(item)
             # The caller gets the copy, so a provider may reuse its object for the next chunk.
             chunk = orjson.loads(data)
-            is_plain = chunk == item
+            # An enum can equal its value, but `marshal` takes only exact types.
+            is_plain = chunk == item and bool(marshal.dumps(item, _WITHOUT_REFERENCES))
         except Exception:
             is_plain = False
         if not is_plain:

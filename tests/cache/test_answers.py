@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import dataclasses
+import enum
 import gc
 import logging
 import math
@@ -328,3 +329,12 @@ async def test_a_codec_bug_never_fails_a_call(runtime, step, caplog):
     finally:
         object.__setattr__(codec, step, working)
     assert "secret" not in caplog.text
+
+
+async def test_a_chunk_with_an_enum_reaches_the_caller_as_it_is():
+    chunks = chunks_with(CHAT, "Hi")
+    chunks[-1]["choices"][0]["finish_reason"] = stop = enum.StrEnum("Finish", "stop").stop
+    async with watched() as runtime:
+        live = await drain(runtime.stream("openai", request(), Script(chunks).stream))
+    assert live[-1]["choices"][0]["finish_reason"] is stop
+    assert runtime.stats.not_stored_by_reason == {"canonicalization_failed": 1}
