@@ -34,7 +34,7 @@ def candidate_plans(
     wire = WirePlanner(planner, shares_credentials=config.share_across_credentials).plan(call, sent)
     if isinstance(wire, Bypass) or wire.key == direct.key:
         return [direct]
-    return [wire, direct] if wire.secrets or has_clients else [direct, wire]
+    return [wire, direct] if wire.secrets() or has_clients else [direct, wire]
 
 
 def _never_called(request: Any) -> Any:

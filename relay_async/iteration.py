@@ -2,16 +2,20 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from inspect import isawaitable
+from inspect import isasyncgen, isawaitable
 from typing import Any, Self
 
 from relay_codecs.metering import Meter
 from relay_codecs.usage import Usage
 
 
-async def chunks_from(open_stream: Callable[..., Any], *args: Any) -> AsyncGenerator[Any]:
+def chunks_from(open_stream: Callable[..., Any], *args: Any) -> AsyncGenerator[Any]:
     """Iterates over what a sync or async function returns, and closes it afterwards."""
     source = open_stream(*args)
+    return source if isasyncgen(source) else _adapted(source)
+
+
+async def _adapted(source: Any) -> AsyncGenerator[Any]:
     if isawaitable(source):
         source = await source
     try:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from hashlib import sha256
 from typing import Any
 
@@ -59,14 +60,23 @@ def keyed_header_names(allowlist: list[str]) -> frozenset[str]:
 
 
 def keyed_headers(headers: Mapping[str, str], names: frozenset[str]) -> list[tuple[str, str]]:
-    return sorted(
-        (lower, str(value)) for name, value in headers.items() if (lower := name.lower()) in names
-    )
+    if not (found := _named(tuple(headers), names)):
+        return []
+    return sorted([(name.lower(), str(headers[name])) for name in found])
+
+
+@lru_cache(maxsize=256)
+def _named(given: tuple[str, ...], names: frozenset[str]) -> list[str]:
+    """A client sends the same names each time, and most are not keyed."""
+    return [name for name in given if name.lower() in names]
 
 
 def credentials_in(headers: Mapping[str, str]) -> list[tuple[str, str]]:
-    """The headers that say who is calling."""
-    lowered = [(name.lower(), value) for name, value in headers.items()]
-    found = sorted(pair for pair in lowered if is_credential(pair[0]))
+    """The headers that say who is calling. Their names are in lower case."""
+    return [(name, headers[name]) for name in _credential_names(tuple(headers))]
+
+
+@lru_cache(maxsize=256)
+def _credential_names(given: tuple[str, ...]) -> list[str]:
     # Providers set cookies that change all the time, so they count only in place of a key.
-    return found or [pair for pair in lowered if pair[0] == "cookie"]
+    return sorted(filter(is_credential, given)) or ["cookie"] * ("cookie" in given)

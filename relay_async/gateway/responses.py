@@ -48,9 +48,6 @@ class _Serialized(web.StreamResponse):
         self._writer = request.writer
 
     async def write_eof(self, data: bytes = b"") -> None:
-        # Under load this puts the look-ups of one turn of the loop together, and then its system
-        # calls. Alternating them is markedly slower.
-        await asyncio.sleep(0)
         await self._writer.write(self._data)
 
 

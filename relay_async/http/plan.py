@@ -13,7 +13,7 @@ from relay_async.http.messages import EVENT_STREAM, JSON, Head
 from relay_async.http.recorder import WireRecorder
 from relay_async.reasons import Declined, Reason
 from relay_codecs.codec import Codec
-from relay_codecs.credentials import rejects_credential, trades_credentials
+from relay_codecs.credentials import ACCOUNT_HEADERS, rejects_credential, trades_credentials
 from relay_codecs.sse import encode_event
 from relay_codecs.surfaces import CODECS
 
@@ -26,12 +26,16 @@ class WirePlan(LLMPlan):
     needs_usage: ClassVar[bool] = True
 
     timeout_seconds: float | None = None
-    secrets: Sequence[str] = ()
+    credentials: Sequence[tuple[str, str]] = ()
     read_again: Callable[[], bytes] | None = None
     """Gives the canonical body, which a remembered reading does not hold."""
 
     def canonical_body(self) -> bytes:
         return self.read_again() if self.read_again else self.reading.canonical_body
+
+    def secrets(self) -> list[str]:
+        in_headers = [value for name, value in self.credentials if name not in ACCOUNT_HEADERS]
+        return [*in_headers, *self.endpoint.secrets]
 
     def patience_seconds(self) -> float | None:
         return self.timeout_seconds
@@ -65,7 +69,7 @@ class WirePlan(LLMPlan):
         entry = self._keep_response(result)
         # A recording holds the request too, where a tool's output may have put the key.
         stored = entry.body + self.canonical_body() if self.is_recording else entry.body
-        words = (word for secret in self.secrets for word in secret.split())
+        words = (word for secret in self.secrets() for word in secret.split())
         if any(len(word) >= _SHORTEST_REAL_SECRET and _occurs(word, stored) for word in words):
             raise Declined(Reason.HOLDS_CREDENTIAL)
         if not (self.endpoint.codec or self.endpoint.embeds) and trades_credentials(stored):

@@ -14,7 +14,6 @@ from relay_async.http.messages import HttpRequest
 from relay_async.http.plan import WirePlan
 from relay_async.reasons import Declined, Reason
 from relay_async.urls import Endpoint, endpoint_of
-from relay_codecs.credentials import ACCOUNT_HEADERS
 
 _MEMORY_BYTES = 8 * 2**20
 _READING_BYTES = 1024
@@ -63,8 +62,7 @@ class WirePlanner:
             WirePlan, call, request.headers, endpoint, reading, streams, scope
         )
         plan.timeout_seconds = request.timeout_seconds
-        secrets = [value for name, value in credentials if name not in ACCOUNT_HEADERS]
-        plan.secrets = [*secrets, *endpoint.secrets]
+        plan.credentials = credentials
         if remembered is not None:
             plan.read_again = partial(self._canonical_body, call.name, request, endpoint)
         return plan
