@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from inspect import isasyncgen, isawaitable
+from inspect import isawaitable
 from typing import Any, Self
 
 from relay_codecs.metering import Meter
@@ -12,7 +12,7 @@ from relay_codecs.usage import Usage
 def chunks_from(open_stream: Callable[..., Any], *args: Any) -> AsyncGenerator[Any]:
     """Iterates over what a sync or async function returns, and closes it afterwards."""
     source = open_stream(*args)
-    return source if isasyncgen(source) else _adapted(source)
+    return source if isinstance(source, AsyncGenerator) else _adapted(source)
 
 
 async def _adapted(source: Any) -> AsyncGenerator[Any]:
