@@ -24,7 +24,7 @@ class Shape:
     turns: int = 0
     """Each is four messages: a tool call, its result, a reply and the next question."""
     tools: int = 0
-    result_chars: int = 1600
+    result_chars: int = 1635
     floats_per_tool: int = 0
     image_bytes: int = 0
     answer_chars: int = 2000
@@ -32,7 +32,7 @@ class Shape:
 
 SHAPES = {
     "small": Shape(),
-    "agent": Shape(turns=15, tools=15, result_chars=1680),
+    "agent": Shape(turns=15, tools=15, result_chars=1875),
     "long": Shape(turns=300, tools=40),
     "tenth-of-long": Shape(turns=30, tools=4),
     "image-500kB": Shape(image_bytes=500_000),
