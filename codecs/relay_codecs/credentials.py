@@ -13,8 +13,9 @@ SDK_HEADERS = ("x-stainless-lang", "x-goog-api-client")
 _SECRET_NAME = re.compile(r"auth|key|token|secret|passw|credential|signature|jwt|^(sig|code)$")
 # A recording's key leaves secrets out, so taking one of these for a secret would mix up answers.
 _ONLY_LOOKS_SECRET = re.compile(
-    r"idempotency.?(key|token)|(page|next|continuation|max).?token|tokens|tokenizer|token.?limit"
-    r"|(cache|sort|model).?key|keyword|author(?!i[sz])"
+    r"idempotency.?(key|token)|(page|next|continuation|max).?token|tokenizer"
+    r"|(cache|sort).?key|keyword|author(?!i[sz])"
+    r"|^(max_(new|output|completion)_tokens|token_limit|model_key)$"
 )
 
 _TOOL_FIELDS = frozenset({"tools", "mcp_servers", "data_sources"})

@@ -21,7 +21,9 @@ def carrying(place, secret):
     )
 
 
-@pytest.mark.parametrize("place", [*HEADERS, "openai-project", "query"])
+@pytest.mark.parametrize(
+    "place", [*HEADERS, "openai-project", "x-model-key", "x-user-tokens", "query"]
+)
 async def test_each_credential_has_its_own_answer(side, place):
     answers = [await side.ask(**carrying(place, secret)) for secret in [KEY, OTHER, None] * 2]
     assert answers == ["answer 1", "answer 2", "answer 3"] * 2
