@@ -25,14 +25,13 @@ from benchmarks.contenders.base import text_in
 from benchmarks.jobs import Json
 from relay_async import AdaptiveRuntime, LLMRequest, options
 from tests.providers import (
-    GEMINI,
     NAMES,
-    PATHS,
     SURFACES,
     answer_with,
     body,
     chunks_with,
     config,
+    path_and_body,
     text_of,
 )
 from tests.redis_servers import RedisServer
@@ -176,11 +175,7 @@ class Soak:
             headers = {"content-type": "text/event-stream"}
             return httpx2.Response(200, headers=headers, content=pieces())
 
-        path, content = PATHS[surface], body(surface, question.prompt)
-        if streams and surface == GEMINI:
-            path = path.replace(":generate", ":streamGenerate") + "?alt=sse"
-        elif streams:
-            content["stream"] = True
+        path, content = path_and_body(surface, stream=streams, prompt=question.prompt)
         transport = self._runtime.transport(httpx2.MockTransport(upstream))
         request = httpx2.Request("POST", f"http://127.0.0.1{path}", json=content)
         response = await transport.handle_async_request(request)

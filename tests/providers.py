@@ -61,6 +61,14 @@ def request(surface=CHAT, prompt="Hello", *, headers=None, url=None, **fields):
     return LLMRequest(headers or {}, body(surface, prompt, **fields), url=url)
 
 
+def path_and_body(surface, *, stream, **fields):
+    """An eligible HTTP request. Gemini asks for a stream in its path, and others in the body."""
+    path, content = PATHS[surface], body(surface, **fields)
+    if stream and surface == GEMINI:
+        return path.replace(":generate", ":streamGenerate") + "?alt=sse", content
+    return path, content | {"stream": True} if stream else content
+
+
 def answer_with(surface, text):
     if surface == CHAT:
         message = {"role": "assistant", "content": text}

@@ -93,6 +93,5 @@ def sdk_environment(monkeypatch):
         return web.json_response(answer)
 
     with Upstream(call_a_tool_first) as upstream:
-        for name, value in upstream.environment().items():
-            monkeypatch.setenv(name, value)
+        upstream.export(monkeypatch)
         yield upstream

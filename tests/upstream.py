@@ -55,6 +55,12 @@ class Upstream:
             **dict.fromkeys(["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"], "stand-in"),
         }
 
+    def export(self, monkeypatch):
+        """Points the official SDKs here."""
+        monkeypatch.delenv("GOOGLE_API_KEY", raising=False)
+        for name, value in self.environment().items():
+            monkeypatch.setenv(name, value)
+
     async def answer(self, request):
         surface, text = surface_of(request.path), f"answer {self.calls}"
         if surface is None:

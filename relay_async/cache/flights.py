@@ -16,7 +16,7 @@ from relay_async.reasons import Reason
 
 _MAX_READ_AHEAD = 256
 _TRIAL_SECONDS = 0.02
-_FINISH_SECONDS = 30.0
+FINISH_SECONDS = 30.0
 
 _INSIDE: ContextVar[tuple[str, ...]] = ContextVar("relay_async.inside", default=())
 
@@ -226,7 +226,7 @@ class StreamFlight(Flight):
         except GeneratorExit:
             if source is not None:
                 self.claim.unlist()  # The first caller may now close the client that it lent.
-            if self._finishes and self._members == 1 and await self._read_on(_FINISH_SECONDS):
+            if self._finishes and self._members == 1 and await self._read_on(FINISH_SECONDS):
                 await self.claim.commit(recorder)
             raise
         finally:

@@ -19,8 +19,6 @@ if TYPE_CHECKING:
 
 # The command has ended by then, so only something that it left behind can be waiting.
 _DRAIN_SECONDS = 2.0
-# Or a stream that it stopped reading, and that has yet to be recorded.
-_RECORDING_DRAIN_SECONDS = 30.0
 
 
 def run(
@@ -47,6 +45,7 @@ def run(
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print no summary.")] = False,
 ) -> None:
     """Run a command with its OpenAI, Anthropic and Gemini calls cached."""
+    from relay_async.cache.flights import FINISH_SECONDS
     from relay_async.cli import summary
     from relay_async.cli.child import Child
     from relay_async.cli.environment import Routing
@@ -63,7 +62,8 @@ def run(
     if engine is not None:
         engine.explains_misses = explain
     routing = Routing(os.environ, upstream or ())
-    drain_seconds = _RECORDING_DRAIN_SECONDS if mode == "record" else _DRAIN_SECONDS
+    # A stream that the command stopped reading may have yet to be recorded.
+    drain_seconds = FINISH_SECONDS if mode == "record" else _DRAIN_SECONDS
     settings = Settings(upstreams=routing.upstreams, drain_seconds=drain_seconds)
 
     with listen("127.0.0.1", 0) as listener:

@@ -5,6 +5,4 @@ import pytest
 def workplace(upstream, tmp_path, monkeypatch):
     """An empty working folder, and SDK variables that all lead to the loopback upstream."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("GOOGLE_API_KEY", raising=False)
-    for name, value in upstream.environment().items():
-        monkeypatch.setenv(name, value)
+    upstream.export(monkeypatch)

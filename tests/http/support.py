@@ -21,7 +21,7 @@ from relay_async import AdaptiveRuntime, BlockingRuntime
 from relay_async.gateway.server import serving
 from relay_async.gateway.settings import Settings, listen, url_of
 from relay_async.gateway.upstreams import Upstream
-from tests.providers import CHAT, GEMINI, PATHS, body, chunks_with, config, text_of
+from tests.providers import CHAT, chunks_with, config, path_and_body, text_of
 from tests.streams import oracle
 from tests.upstream import events
 
@@ -125,11 +125,7 @@ class Side:
 
     async def open(self, surface=CHAT, *, stream=True, url=None, headers=None, **fields):
         """A response whose body has not been read, with `pieces` to read it by."""
-        path, content = PATHS[surface], body(surface, **fields)
-        if stream and surface == GEMINI:
-            path = path.replace(":generate", ":streamGenerate") + "?alt=sse"
-        elif stream:
-            content["stream"] = True
+        path, content = path_and_body(surface, stream=stream, **fields)
         request = self.http.build_request("POST", url or path, json=content, headers=headers)
         response = await self.do(self.http.send, request, stream=True)
         response.pieces = response.aiter_bytes() if self.is_async else response.iter_bytes()

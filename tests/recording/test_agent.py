@@ -15,7 +15,6 @@ from tests.commands import asking, python, relay
 from tests.http.support import replying
 from tests.recording import agent
 from tests.recording.support import KEY, ToolUsingModel, files_in, settings, state_of, text_in
-from tests.upstream import Upstream
 
 QUESTION = "What is the weather like in Lisbon at this time of year?"
 CALLS = 11
@@ -25,12 +24,12 @@ run = partial(relay, "run")
 
 
 @pytest.fixture
-def upstream(monkeypatch):
-    monkeypatch.delenv("GOOGLE_API_KEY", raising=False)
-    with Upstream(ToolUsingModel()) as upstream:
-        for name, value in (upstream.environment() | dict.fromkeys(KEY_VARIABLES, KEY)).items():
-            monkeypatch.setenv(name, value)
-        yield upstream
+def upstream(upstream, monkeypatch):
+    upstream.handler = ToolUsingModel()
+    upstream.export(monkeypatch)
+    for name in KEY_VARIABLES:
+        monkeypatch.setenv(name, KEY)
+    return upstream
 
 
 @contextmanager

@@ -12,7 +12,6 @@ from relay_async.pytest_plugin.folders import folder_name
 from tests.http.support import replying
 from tests.recording import agent  # noqa: F401
 from tests.recording.support import KEY, files_in, state_of
-from tests.upstream import Upstream
 
 pytest_plugins = ["pytester"]
 
@@ -43,12 +42,9 @@ def note(*texts):
 
 
 @pytest.fixture
-def upstream(monkeypatch):
-    monkeypatch.delenv("GOOGLE_API_KEY", raising=False)
-    with Upstream() as upstream:
-        for name, value in upstream.environment().items():
-            monkeypatch.setenv(name, value)
-        yield upstream
+def upstream(upstream, monkeypatch):
+    upstream.export(monkeypatch)
+    return upstream
 
 
 class Suite:
